@@ -1,0 +1,118 @@
+"""The `posekit` command: its groups, and the exit status of each way to end."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from posekit import PosekitError, __version__
+
+from . import (
+    benchmark_controlpose,
+    benchmark_gencape,
+    console,
+    convert,
+    draw,
+    estimate,
+    eval_controlpose,
+    eval_gencape,
+    generate,
+    predict,
+    prepare,
+    suggest,
+    train_controlpose,
+    train_gencape,
+    visualize,
+)
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _add_group(name: str, summary: str, example: str, *members: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True)
+    for member in members:
+        group.add_typer(member)
+    epilog = f"Example: posekit {name} {example}"
+    app.add_typer(group, name=name, help=summary, epilog=epilog)
+
+
+for _module in (predict, suggest, generate, draw, estimate, convert):
+    app.add_typer(_module.commands)
+_add_group("prepare", "Prepare a dataset.", "mp100", prepare.commands)
+_add_group(
+    "train",
+    "Train a model.",
+    "gencape --shots 1",
+    train_gencape.commands,
+    train_controlpose.commands,
+)
+_add_group(
+    "eval",
+    "Score a model.",
+    "gencape --shots 1",
+    eval_gencape.commands,
+    eval_controlpose.commands,
+)
+_add_group(
+    "visualize",
+    "Picture what a model has learned.",
+    "adjacency cat.jpg --support labels.json --model runs/mine --out graph.png",
+    visualize.commands,
+)
+_add_group(
+    "benchmark",
+    "Time posekit on this machine.",
+    "gencape",
+    benchmark_gencape.commands,
+    benchmark_controlpose.commands,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        console.say(f"posekit {__version__}")
+        raise typer.Exit
+
+
+@app.callback(
+    epilog="Example: posekit predict photos/ --support labels.json --out found.json"
+)
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version."
+        ),
+    ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show a traceback on errors.")
+    ] = False,
+) -> None:
+    """Find keypoints from a few labelled images; generate people in given poses."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Exit 0: done; 1: some inputs skipped; 2: refused."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    debug = "--debug" in arguments  # Accepted anywhere on the line.
+    if not debug:
+        for library in ("TRANSFORMERS", "DIFFUSERS", "HF_HUB"):
+            os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    console.show_library_notes()
+    try:
+        app([word for word in arguments if word != "--debug"], prog_name="posekit")
+    except Exception as error:
+        if debug:
+            raise
+        console.warn(_describe(error), "Error")
+        sys.exit(2)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, PosekitError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"{type(error).__name__}: {error}. Run again with --debug for the traceback."

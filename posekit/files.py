@@ -1,0 +1,65 @@
+"""Writing files so that each appears whole or not at all."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from posekit.errors import PosekitError
+
+_PARTIAL = ".partial-"
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path with `path`'s suffix, and move it into place on success."""
+    path = Path(path)
+    scratch = path.with_name(f"{_PARTIAL}{secrets.token_hex(6)}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        cause = error.strerror or error
+        raise PosekitError(f"Cannot write {path}: {cause}.") from error
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        elif scratch.exists():
+            scratch.unlink()
+
+
+def write_bytes(path: str | Path, data: bytes, *, sync: bool = False) -> None:
+    """Write atomically. With `sync`, the file also survives a power cut."""
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        file.write(data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def write_text(path: str | Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: str | Path, value: object, *, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete the scratch files that a killed process left in `folder`."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink(missing_ok=True)
+
+
+def refuse_overwrite(path: str | Path, overwrite: bool) -> None:
+    """Refuse a file that exists, or a folder that holds anything, unless asked."""
+    path = Path(path)
+    taken = any(path.iterdir()) if path.is_dir() else path.exists()
+    if taken and not overwrite:
+        raise PosekitError(
+            f"{path} already exists. Choose another name, or pass --overwrite."
+        )

@@ -1,0 +1,1 @@
+"""Keypoints on any kind of object from a few labelled images."""

@@ -1,0 +1,1 @@
+"""Scores for keypoints, for poses in generated images, and for image quality."""

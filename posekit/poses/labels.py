@@ -1,0 +1,138 @@
+"""The one type that every label and pose file is read into and written from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posekit.errors import PosekitError
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, in pixels."""
+
+BOX_MARGIN = 0.15
+
+
+@dataclass(frozen=True)
+class Category:
+    """A kind of object. `skeleton` holds pairs of 0-based keypoint indices."""
+
+    id: int
+    name: str
+    keypoint_names: tuple[str, ...]
+    skeleton: tuple[tuple[int, int], ...] = ()
+    supercategory: str = ""
+
+    @property
+    def num_keypoints(self) -> int:
+        return len(self.keypoint_names)
+
+
+@dataclass(eq=False)
+class Instance:
+    """One object in one image, in the pixels of the upright image.
+
+    Attributes:
+        points: (K, 2) x and y. A row means nothing where `visibility` is 0.
+        visibility: (K,) 0 unlabelled, 1 labelled but hidden, 2 visible.
+        box: The box that the file gave, if any.
+        scores: (K,) confidence per keypoint, for predictions.
+        caption: A description of this instance alone; a person's prompt.
+        facing: A person's own answer to which way they face.
+        parts: Points beyond the category's, each (N, 3) as x, y, confidence:
+            OpenPose's "neck", "left_hand", "right_hand" and "face".
+        extra: Keys of the source file that posekit carries along unread.
+    """
+
+    points: np.ndarray
+    visibility: np.ndarray
+    category_id: int = 1
+    id: int | None = None
+    box: Box | None = None
+    area: float | None = None
+    crowd: bool = False
+    scores: np.ndarray | None = None
+    score: float | None = None
+    track_id: int | None = None
+    caption: str | None = None
+    facing: str | None = None
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.points = np.asarray(self.points, dtype=np.float64)
+        self.visibility = np.asarray(self.visibility, dtype=np.uint8)
+        if self.visibility.ndim != 1 or self.points.shape != (len(self.visibility), 2):
+            raise PosekitError(
+                "An instance needs points of shape (K, 2) and visibility of shape "
+                f"(K,), but got {self.points.shape} and {self.visibility.shape}."
+            )
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """(K,) true for the keypoints that have a position."""
+        return self.visibility > 0
+
+    def box_or_extent(self) -> Box | None:
+        """The given box, else the labelled points' extent grown by 15% a side."""
+        if self.box is not None:
+            return self.box
+        return box_around(self.points[self.labelled]) if self.labelled.any() else None
+
+
+def box_around(points: np.ndarray, margin: float = BOX_MARGIN) -> Box:
+    """The extent of (N, 2) points, grown on each side by `margin` of its size."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    # Points on one line would otherwise give a box with no area.
+    size = np.maximum(high - low, max(0.1 * (high - low).max(), 1.0))
+    width, height = size * (1 + 2 * margin)
+    x, y = (low + high) / 2
+    return float(x - width / 2), float(y - height / 2), float(width), float(height)
+
+
+@dataclass(eq=False)
+class ImageEntry:
+    """An image and its instances. With `frame`, `file_name` names a video."""
+
+    id: int
+    file_name: str = ""
+    width: int | None = None
+    height: int | None = None
+    instances: list[Instance] = field(default_factory=list)
+    caption: str | None = None
+    frame: int | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class LabelSet:
+    """Categories and images, both in their file's order.
+
+    Attributes:
+        source: The file that these labels came from; images are found beside it.
+        format: The name of that file's format.
+    """
+
+    categories: list[Category]
+    images: Sequence[ImageEntry]
+    source: Path | None = None
+    format: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def category(self, category_id: int) -> Category:
+        for category in self.categories:
+            if category.id == category_id:
+                return category
+        raise PosekitError(f"{self.name} has no category with id {category_id}.")
+
+    def instances(self) -> Iterator[tuple[ImageEntry, Instance]]:
+        for image in self.images:
+            for instance in image.instances:
+                yield image, instance
+
+    @property
+    def name(self) -> str:
+        """What messages call these labels."""
+        return str(self.source) if self.source else "The label set"

@@ -1,0 +1,20 @@
+"""Progress bars. Like notes logged to "posekit", they show only at level INFO."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(total: int | None, label: str, unit: str, done: int = 0) -> tqdm:
+    return tqdm(
+        total=total,
+        desc=label,
+        unit=unit,
+        initial=done,
+        dynamic_ncols=True,
+        # A log file keeps every redraw.
+        mininterval=0.1 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        disable=not logging.getLogger("posekit").isEnabledFor(logging.INFO),
+    )

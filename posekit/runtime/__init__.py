@@ -1,0 +1,1 @@
+"""Devices, recipes, runs and the training loop, shared by both models."""

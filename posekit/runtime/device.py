@@ -1,0 +1,90 @@
+"""Choosing the device and the precision, and fitting batches into its memory."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import torch
+
+from posekit.errors import PosekitError, unknown_name
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device; by default CUDA, else MPS, else the CPU."""
+    if name is None or name == "auto":
+        if torch.cuda.is_available():
+            name = "cuda"
+        else:
+            name = "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise unknown_name("device", str(name), ["cpu", "cuda", "mps"]) from None
+    if device.type == "cuda" and device.index is None:
+        # Under torchrun, each process takes a GPU of its own.
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    present = {
+        "cpu": True,
+        "cuda": device.type == "cuda" and device.index < torch.cuda.device_count(),
+        "mps": torch.backends.mps.is_available(),
+    }
+    if not present.get(device.type):
+        raise PosekitError(f"This machine has no device '{name}'. Try --device cpu.")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """The type to compute in: "auto" is bf16 on CUDA (fp16 before Ampere), else fp32."""
+    if precision == "auto":
+        if device.type != "cuda":
+            return torch.float32
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if precision not in _DTYPES:
+        raise unknown_name("precision", precision, ["auto", *_DTYPES])
+    return _DTYPES[precision]
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    """Compute in `dtype`; with fp32 this also lifts an enclosing autocast."""
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    # The cache of cast weights cannot outlive a CUDA graph's capture.
+    return torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+class ShrinkingBatches:
+    """Runs work in batches, halving them for good whenever the GPU's memory runs out."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def map(
+        self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
+    ) -> list[Result]:
+        results: list[Result] = []
+        done = 0
+        while done < len(items):
+            batch = items[done : done + self.size]
+            try:
+                results += work(batch)
+                done += len(batch)
+                continue
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise PosekitError(
+                        "The GPU has too little free memory for even one item. "
+                        "Free some, or pass --device cpu."
+                    ) from error
+            # Outside the handler, whose traceback keeps the failed batch's tensors.
+            self.size = len(batch) // 2
+            torch.cuda.empty_cache()
+        return results

@@ -1,0 +1,117 @@
+"""Recipes: TOML files that fill a flat dataclass of settings.
+
+A recipe lists only the keys that differ from the dataclass's defaults, or from the
+recipe that its `extends` key names.
+"""
+
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from posekit.errors import PosekitError, unknown_name
+
+Recipe = TypeVar("Recipe")
+
+
+def shipped_recipes(prefix: str = "") -> dict[str, Path]:
+    """The recipes that come with posekit, by name."""
+    paths = Path(str(files("posekit.recipes"))).rglob(f"{prefix}*.toml")
+    return {path.stem: path for path in sorted(paths)}
+
+
+def load_recipe(
+    kind: type[Recipe],
+    name: str | Path,
+    assignments: Iterable[str] = (),
+    *,
+    prefix: str = "",
+    **overrides: Any,
+) -> Recipe:
+    """Read a recipe by name or path.
+
+    Args:
+        kind: The dataclass to fill.
+        assignments: KEY=VALUE strings, as `--set` takes them.
+        prefix: What the names of this model's shipped recipes start with.
+        overrides: Values of dedicated flags. They win; None means not given.
+    """
+    values = _read(str(name), prefix, Path(), seen=())
+    values |= parse_assignments(kind, assignments)
+    values |= {key: value for key, value in overrides.items() if value is not None}
+    return build_recipe(kind, values)
+
+
+def parse_assignments(kind: type, assignments: Iterable[str]) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise PosekitError(f"--set takes KEY=VALUE, but got '{assignment}'.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = {"true": True, "false": False}.get(text.lower(), text)
+        values[key] = (
+            text if hints.get(key) is str and not isinstance(value, str) else value
+        )
+    return values
+
+
+def build_recipe(kind: type[Recipe], values: Mapping[str, Any]) -> Recipe:
+    """Fill `kind` from plain values, refusing unknown keys and wrong types."""
+    hints = get_type_hints(kind)
+    for key in values:
+        if key not in hints:
+            raise unknown_name("recipe key", key, hints)
+    return kind(**{key: _typed(key, values[key], hints[key]) for key in values})
+
+
+def require_at_least(recipe: object, least: float, *keys: str) -> None:
+    """Refuse a recipe in which any of `keys` is below `least`."""
+    for key in keys:
+        if (value := getattr(recipe, key)) < least:
+            raise PosekitError(f"'{key}' must be at least {least}, but is {value}.")
+
+
+def _read(
+    name: str, prefix: str, folder: Path, seen: tuple[Path, ...]
+) -> dict[str, Any]:
+    shipped = shipped_recipes(prefix)
+    path = shipped.get(name, folder / name)
+    if not path.is_file():
+        if path.suffix == ".toml":
+            raise PosekitError(f"The recipe file {path} does not exist.")
+        raise unknown_name("recipe", name, shipped)
+    if path.resolve() in seen:
+        raise PosekitError(f"The recipe {path} extends itself.")
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise PosekitError(f"{path} is not valid TOML: {error}.") from error
+    if "extends" not in values:
+        return values
+    parent = str(values.pop("extends"))
+    return _read(parent, prefix, path.parent, (*seen, path.resolve())) | values
+
+
+def _typed(key: str, value: Any, hint: Any) -> Any:
+    if get_origin(hint) is Literal:
+        if value not in get_args(hint):
+            raise unknown_name(key, str(value), map(str, get_args(hint)))
+        return value
+    if get_origin(hint) is tuple:
+        if not isinstance(value, list | tuple):
+            raise PosekitError(f"'{key}' takes a list in brackets, but got {value!r}.")
+        return tuple(_typed(key, item, get_args(hint)[0]) for item in value)
+    if hint is float and type(value) is int:
+        return float(value)
+    if type(value) is not hint or (hint is float and not math.isfinite(value)):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}
+        raise PosekitError(
+            f"'{key}' takes {wanted.get(hint, 'text')}, but got {value!r}."
+        )
+    return value

@@ -1,0 +1,1 @@
+"""Overlays, adjacency figures and the review page."""

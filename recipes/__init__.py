@@ -1,0 +1,1 @@
+"""The training recipes that ship with posekit, as TOML files."""

@@ -1,0 +1,57 @@
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The repository's folder."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's data, which lies beside the repository on some machines."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip(
+            "needs the third-party data in ../shared, which is not ours to ship"
+        )
+    return folder
+
+
+@pytest.fixture
+def posekit(capsys):
+    """Run a command in this process: posekit("draw", pose, "--out", png).code == 0."""
+    from posekit.cli.app import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert "--debug for the traceback" not in printed.err, printed.err
+        return Outcome(stop.value.code or 0, printed.out, printed.err)
+
+    yield run
+    logging.getLogger("posekit").handlers.clear()
+    logging.getLogger("posekit").setLevel(logging.NOTSET)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

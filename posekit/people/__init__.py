@@ -1,0 +1,1 @@
+"""Finding people with public models, and telling which way they face."""

@@ -1,0 +1,159 @@
+"""COCO-17 poses from photographs: a person detector, then ViTPose on each box."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from posekit.errors import PosekitError
+from posekit.people.defaults import DETECTOR, ESTIMATOR, MIN_SCORE
+from posekit.poses import Box, Instance
+from posekit.poses.coco17 import NAMES
+from posekit.runtime.device import ShrinkingBatches, pick_device
+from posekit.runtime.hub import loading
+
+_MIN_KEYPOINT_SCORE = 0.3
+_CROPS_PER_BATCH = 32
+_COCO_EXPERT = 0  # ViTPose+ holds one expert for each dataset that it was trained on.
+
+
+class PoseEstimator:
+    """Finds the people in an image and their 17 keypoints."""
+
+    def __init__(
+        self, detector: "_Detector", keypoints: "_ViTPose", min_score: float
+    ) -> None:
+        self._detector = detector
+        self._keypoints = keypoints
+        self._min_score = min_score
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        *,
+        detector: str | Path | None = None,
+        estimator: str | Path | None = None,
+        device: str | torch.device | None = None,
+        min_score: float | None = None,
+    ) -> Self:
+        """Load both models, each from a hub id or a folder.
+
+        Args:
+            detector: A transformers object detector with a "person" class.
+            estimator: A ViTPose or ViTPose+ model with COCO's 17 keypoints.
+            device: By default CUDA, else MPS, else the CPU.
+            min_score: The detector's confidence above which a box is a person.
+        """
+        target = pick_device(device)
+        return cls(
+            _Detector(str(detector or DETECTOR), target),
+            _ViTPose(str(estimator or ESTIMATOR), target),
+            MIN_SCORE if min_score is None else min_score,
+        )
+
+    @torch.inference_mode()
+    def estimate(self, rgb: np.ndarray) -> list[Instance]:
+        """The people in an (H, W, 3) uint8 image, from left to right.
+
+        A keypoint of low confidence has visibility 0, but keeps its best guess in
+        `points`. A person's `score` is the box's times the mean keypoint's.
+        """
+        image = Image.fromarray(rgb)
+        found = self._detector.detect(image, self._min_score)
+        found.sort(key=lambda pair: pair[0][0] + pair[0][2] / 2)
+        poses = self._keypoints.locate(image, [box for box, _ in found])
+        return [
+            Instance(
+                points,
+                2 * (scores >= _MIN_KEYPOINT_SCORE),
+                box=box,
+                scores=scores,
+                score=box_score * float(scores.mean()),
+            )
+            for (box, box_score), (points, scores) in zip(found, poses, strict=True)
+        ]
+
+
+class _Detector:
+    def __init__(self, name: str, device: torch.device) -> None:
+        from transformers import AutoModelForObjectDetection
+
+        self._model, self._processor = _load(
+            AutoModelForObjectDetection, name, "--detector", device
+        )
+        # RT-DETR numbers people 0, and DETR numbers them 1.
+        labels = self._model.config.id2label.items()
+        self._people = {index for index, label in labels if label.lower() == "person"}
+        if not self._people:
+            raise PosekitError(
+                f"The detector '{name}' has no class named 'person'. Give --detector "
+                f"a model trained on COCO, such as {DETECTOR}."
+            )
+
+    def detect(self, image: Image.Image, min_score: float) -> list[tuple[Box, float]]:
+        inputs = self._processor(images=image, return_tensors="pt")
+        outputs = self._model(**inputs.to(self._model.device))
+        (found,) = self._processor.post_process_object_detection(
+            outputs, threshold=min_score, target_sizes=[(image.height, image.width)]
+        )
+        people = []
+        columns = (found[key].tolist() for key in ("boxes", "scores", "labels"))
+        for corners, score, label in zip(*columns, strict=True):
+            left, top, right, bottom = np.clip(corners, 0, image.size * 2).tolist()
+            if label in self._people and min(right - left, bottom - top) >= 1:
+                people.append(((left, top, right - left, bottom - top), score))
+        return people
+
+
+class _ViTPose:
+    def __init__(self, name: str, device: torch.device) -> None:
+        from transformers import VitPoseForPoseEstimation
+
+        self._model, self._processor = _load(
+            VitPoseForPoseEstimation, name, "--estimator", device
+        )
+        self._batches = ShrinkingBatches(_CROPS_PER_BATCH)
+        if (count := self._model.config.num_labels) != len(NAMES):
+            raise PosekitError(
+                f"The estimator '{name}' finds {count} keypoints, not COCO's 17. "
+                f"Give --estimator a model such as {ESTIMATOR}."
+            )
+
+    def locate(
+        self, image: Image.Image, boxes: Sequence[Box]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each box, (17, 2) points in the image's pixels and (17,) confidences."""
+        return self._batches.map(lambda batch: self._locate(image, batch), boxes)
+
+    def _locate(
+        self, image: Image.Image, boxes: Sequence[Box]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        device = self._model.device
+        inputs = self._processor(image, boxes=[boxes], return_tensors="pt").to(device)
+        experts = torch.full((len(boxes),), _COCO_EXPERT, device=device)
+        outputs = self._model(**inputs, dataset_index=experts)
+        # A `threshold` here would delete rows, and `target_sizes` rescale the boxes.
+        (poses,) = self._processor.post_process_pose_estimation(outputs, boxes=[boxes])
+        return [
+            (pose["keypoints"].numpy(), pose["scores"].double().clamp(0, 1).numpy())
+            for pose in poses
+        ]
+
+
+def _load(kind: Any, name: str, flag: str, device: torch.device) -> tuple[Any, Any]:
+    from transformers import AutoImageProcessor
+
+    with loading(name, flag):
+        model, report = kind.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True
+        )
+        # transformers fills the gaps with random numbers, and only logs that.
+        if missing := report["missing_keys"]:
+            raise PosekitError(
+                f"'{name}' lacks {len(missing)} of the weights that {flag} needs, such "
+                f"as {min(missing)}. Check that it is the right kind of model."
+            )
+        return model.to(device).eval(), AutoImageProcessor.from_pretrained(name)

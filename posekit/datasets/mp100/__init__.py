@@ -1,0 +1,1 @@
+"""MP-100: official annotations, with images from the datasets that it draws on."""

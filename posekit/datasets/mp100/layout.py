@@ -1,0 +1,73 @@
+"""Where a prepared MP-100 folder keeps things.
+
+annotations/mp100_split{SPLIT}_{train,val,test}.json   in full, whatever is missing
+images/<file_name>                                     those that were found
+prepared.json                                          the format version
+"""
+
+import re
+from pathlib import Path
+
+from posekit.datasets.prepared import check_version
+from posekit.errors import PosekitError, unknown_name
+
+DEFAULT_FOLDER = Path("data/mp100")
+OFFICIAL_SPLITS = ("1", "2", "3", "4", "5")
+PARTS = ("train", "val", "test")
+
+_FILE_NAME = re.compile(r"mp100_split(.+)_(train|val|test)\.json")
+
+
+def split_files(folder: str | Path, split: str) -> dict[str, Path]:
+    """A split's annotation files that exist, under "train", "val" and "test".
+
+    Args:
+        folder: A prepared folder, or one that holds the official files, either
+            directly or under `annotations`.
+        split: "1" to "5", or the name of a supercategory split.
+    """
+    if not Path(folder).is_dir():
+        raise PosekitError(
+            f"There is no folder {folder}. Run `posekit prepare mp100` to make it, or "
+            "give --data your own labels."
+        )
+    splits = find_splits(folder)
+    if not splits:
+        raise PosekitError(
+            f"{folder} holds no MP-100 annotations, such as mp100_split1_test.json. "
+            "Run `posekit prepare mp100`, or give --data a label file."
+        )
+    split = str(split)
+    if split in splits:
+        return splits[split]
+    if split.isdigit() or splits.keys() <= set(OFFICIAL_SPLITS):
+        raise PosekitError(
+            f"{folder} has no split '{split}'; it has {', '.join(splits)}. "
+            "`posekit prepare mp100` adds splits 1 to 5 and the supercategory splits."
+        )
+    raise unknown_name("split", split, splits)
+
+
+def find_splits(folder: str | Path) -> dict[str, dict[str, Path]]:
+    """Every split in `folder`, the official ones first; empty if it is not MP-100."""
+    folder = Path(folder)
+    check_version(folder)
+    found = {
+        match.groups(): path
+        for place in (folder, folder / "annotations")
+        for path in place.glob("mp100_split*.json")
+        if (match := _FILE_NAME.fullmatch(path.name))
+    }
+    return {
+        split: {part: found[split, part] for part in PARTS if (split, part) in found}
+        for split in sorted({split for split, _ in found})
+    }
+
+
+def annotation_path(folder: Path, split: str, part: str) -> Path:
+    return folder / "annotations" / f"mp100_split{split}_{part}.json"
+
+
+def images_folder(folder: str | Path) -> Path:
+    """The folder that the annotations' file names are relative to."""
+    return Path(folder) / "images"

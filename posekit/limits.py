@@ -1,7 +1,24 @@
 """Limits on input, far above real use, so that a bad file is refused quickly."""
 
+from posekit.errors import PosekitError
+
 MAX_PIXELS = 200_000_000
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_NESTING = 64
 MAX_PEOPLE = 1_000
+"""In one image of a pose file."""
+MAX_INSTANCES = 10_000
+"""In one image of a label file."""
 MAX_KEYPOINTS = 10_000
+"""In one category."""
+MAX_POINTS = 100_000_000
+"""In one file, counting the unlabelled ones, which cost memory but no file space."""
+MAX_COORDINATE = 1e9
+
+
+def check_limit(count: int, limit: int, what: str, source: object) -> None:
+    """Refuse `count` things (`what`, in the plural) in `source` if over `limit`."""
+    if count > limit:
+        raise PosekitError(
+            f"{source} has {count:,} {what}, over posekit's limit of {limit:,}."
+        )

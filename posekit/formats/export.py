@@ -1,0 +1,165 @@
+"""Making labels fit a new place and format: image references, sizes and names."""
+
+import filecmp
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from posekit.errors import PosekitError
+from posekit.files import atomic_path
+from posekit.formats.embedded import DATASET_KEY, is_container
+from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder, write_image
+from posekit.formats.paths import UniqueNames, base_name, is_file, relative_name
+from posekit.poses import ImageEntry, LabelSet
+
+
+class _Mapped(Sequence[ImageEntry]):
+    """A changed view of entries, which may be too many to hold."""
+
+    def __init__(
+        self,
+        entries: Sequence[ImageEntry],
+        change: Callable[[int, ImageEntry], ImageEntry],
+    ) -> None:
+        self._entries, self._change = entries, change
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._change(index, self._entries[index])
+
+    def __iter__(self) -> Iterator[ImageEntry]:
+        return (self._change(*pair) for pair in enumerate(self._entries))
+
+
+def relocated(
+    labels: LabelSet,
+    home: Path,
+    images_dir: str | Path | None,
+    *,
+    stills: Path,
+    keep_videos: bool,
+    copy_all: bool = False,
+) -> LabelSet:
+    """The same labels, with sizes filled in and names that resolve from `home`.
+
+    Args:
+        labels: Without a `source`, their names count from the working folder. An
+            image that is not found keeps its name.
+        home: The folder that the label file will be in.
+        images_dir: Where to look first for the images.
+        stills: The folder for images that have to be saved as files of their own.
+        keep_videos: Whether the format can refer to a frame of a video.
+        copy_all: Whether to copy ordinary image files to `stills` as well.
+    """
+    finder = ImageFinder(labels, images_dir)
+    names = UniqueNames()
+    saved: dict[int, str] = {}
+
+    def change(index: int, entry: ImageEntry) -> ImageEntry:
+        if labels.source is None and images_dir is None:
+            path = Path(entry.file_name) if is_file(Path(entry.file_name)) else None
+        else:
+            path = finder.find(entry)
+        entry = entry if path is None else _sized(entry, finder)
+        suffix = base_name(entry.file_name).suffix
+        inside = path is not None and is_container(path)
+        framed = entry.frame is not None and suffix.lower() not in IMAGE_SUFFIXES
+        unpack = inside or (not keep_videos and (framed or not entry.file_name))
+        if not unpack and not (copy_all and path):
+            name = entry.file_name if path is None else _name_from(home, path, entry)
+            return replace(entry, file_name=name)
+        if index not in saved:
+            stem = names.stem(entry.file_name, entry.frame if framed else None)
+            target = stills / (stem + (".png" if unpack else suffix))
+            if path is not None and unpack:
+                write_image(target, finder.load(entry))
+            elif path is not None:
+                target = _copy_beside(path, target, names)
+            saved[index] = relative_name(target, home)
+        extra = {k: v for k, v in entry.extra.items() if k != DATASET_KEY}
+        return replace(entry, file_name=saved[index], frame=None, extra=extra)
+
+    return replace(labels, images=_Mapped(labels.images, change))
+
+
+def _sized(entry: ImageEntry, finder: ImageFinder) -> ImageEntry:
+    if entry.width and entry.height:
+        return entry
+    try:
+        width, height = finder.size(entry)
+    except (
+        PosekitError
+    ):  # The labels are still good; `require_size` says if it matters.
+        return entry
+    return replace(entry, width=width, height=height)
+
+
+def _name_from(home: Path, path: Path, entry: ImageEntry) -> str:
+    """The entry's own name if that still leads to `path`, else a relative one."""
+    if is_file(home / entry.file_name) and (home / entry.file_name).samefile(path):
+        return entry.file_name
+    return relative_name(path, home)
+
+
+def _copy_beside(path: Path, target: Path, names: UniqueNames) -> Path:
+    """Copy an image to `target`, or to a free name if another image is there."""
+    stem = target.stem
+    while target.exists() and not filecmp.cmp(path, target, shallow=False):
+        target = target.with_stem(names.take(stem))
+    if not target.exists():
+        with atomic_path(target) as scratch:
+            shutil.copyfile(path, scratch)
+    return target
+
+
+def with_distinct_names(labels: LabelSet) -> LabelSet:
+    """For formats that know categories and keypoints by name alone, and no crowds."""
+    category_names = UniqueNames()
+    categories = []
+    for category in labels.categories:
+        seen = category.keypoint_names
+        if len(set(seen)) < len(seen) or not all(seen):
+            unique = UniqueNames()
+            seen = tuple(unique.take(name or "point") for name in seen)
+        name = category_names.take(category.name)
+        categories.append(replace(category, name=name, keypoint_names=seen))
+
+    def change(_: int, entry: ImageEntry) -> ImageEntry:
+        return replace(entry, instances=[i for i in entry.instances if not i.crowd])
+
+    return replace(labels, categories=categories, images=_Mapped(labels.images, change))
+
+
+def require_size(entry: ImageEntry, format: str) -> tuple[int, int]:
+    if not entry.width or not entry.height:
+        raise PosekitError(
+            f"{format} stores fractions of the image, but the labels give no size for "
+            f"'{entry.file_name}' and it cannot be read. Give its folder with --images."
+        )
+    return entry.width, entry.height
+
+
+@contextmanager
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` once all are written.
+
+    Other files in `folder`, such as the user's images, stay.
+    """
+    folder = folder.resolve()
+    # Inside a folder that exists: its parent may be read-only, or on another disk.
+    merge = folder.is_dir()
+    with atomic_path(folder / ".staged" if merge else folder) as scratch:
+        scratch.mkdir()
+        yield scratch
+        if merge:
+            for path in [path for path in scratch.rglob("*") if path.is_file()]:
+                target = folder / path.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(target)
+    if merge:
+        shutil.rmtree(folder / ".staged")

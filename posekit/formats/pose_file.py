@@ -1,0 +1,86 @@
+"""posekit's own pose file: one object, or a list of them for several frames."""
+
+from pathlib import Path
+from typing import Any
+
+from posekit.errors import check_format_version
+from posekit.files import write_json
+from posekit.formats import persons, values
+from posekit.formats.values import as_records, at
+from posekit.poses import ImageEntry, Instance, LabelSet, coco17
+
+FORMAT_VERSION = 1
+
+
+def matches(data: Any) -> bool:
+    first = data[0] if isinstance(data, list) and data else data
+    return isinstance(first, dict) and "people" in first
+
+
+def parse(data: Any, path: Path) -> LabelSet:
+    frames = as_records(data if isinstance(data, list) else [data], "the frames")
+    images = []
+    for number, frame in enumerate(frames, 1):
+        check_format_version(path, frame.get("format_version", 1), FORMAT_VERSION)
+        image = ImageEntry(
+            number,
+            values.as_text(frame.get("file_name"), "file_name"),
+            *values.as_size(frame.get("width"), frame.get("height")),
+            caption=values.optional_text(frame, "prompt"),
+            frame=values.optional_integer(frame, "frame"),
+        )
+        for index, person in enumerate(as_records(frame["people"], "people"), 1):
+            with at(f"person {index}" + (f" of frame {number}" if frames[1:] else "")):
+                image.instances.append(_person(person))
+        images.append(image)
+    persons.scale_to_pixels(images, path)
+    return LabelSet([coco17.PERSON], images)
+
+
+def _person(record: dict[str, Any]) -> Instance:
+    rows = values.as_rows(record["keypoints"], "keypoints")
+    if len(rows) != 17:
+        raise ValueError(f"it has {len(rows)} keypoints, but a pose has COCO's 17")
+    person = values.estimated_instance(
+        rows,
+        box=values.as_box(record.get("bbox"), "bbox"),
+        score=values.optional_number(record, "score"),
+        caption=values.optional_text(record, "prompt"),
+        facing=values.optional_text(record, "facing"),
+    )
+    for name in persons.PART_SIZES:
+        persons.add_part(person, name, values.as_rows(record.get(name), name))
+    return person
+
+
+def write(labels: LabelSet, path: Path) -> None:
+    frames = [_frame_record(image) for image in labels.images]
+    write_json(path, frames[0] if len(frames) == 1 else frames, indent=None)
+
+
+def _frame_record(image: ImageEntry) -> dict[str, Any]:
+    record = {
+        "format_version": FORMAT_VERSION,
+        "width": image.width,
+        "height": image.height,
+        "file_name": image.file_name or None,
+        "frame": image.frame,
+        "prompt": image.caption,
+        "people": [_person_record(person) for person in image.instances],
+    }
+    return values.without_nulls(record)
+
+
+def _person_record(person: Instance) -> dict[str, Any]:
+    rows = values.confidence_rows(person)
+    if person.scores is None and (person.visibility == 1).any():
+        rows[:, 2] = person.visibility
+    record = {
+        "keypoints": values.rounded(rows),
+        "prompt": person.caption,
+        "facing": person.facing,
+        "bbox": None if person.box is None else values.rounded(person.box),
+        "score": None if person.score is None else float(person.score),
+        **{name: values.rounded(part) for name, part in person.parts.items()},
+    }
+    return values.without_nulls(record)

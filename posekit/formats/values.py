@@ -1,0 +1,214 @@
+"""Checked values out of parsed files. Each check raises ValueError with its cause.
+
+`reading` turns those into errors that name the file, and `at` adds the place in it.
+"""
+
+import math
+import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from posekit.errors import PosekitError
+from posekit.limits import MAX_COORDINATE, MAX_KEYPOINTS, MAX_PIXELS
+from posekit.poses import Box, Instance
+
+_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+
+
+@contextmanager
+def reading(source: object, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except _WRONG_SHAPE as error:
+        raise PosekitError(
+            f"Cannot read {source} as {kind}: {_cause(error)}."
+        ) from error
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except _WRONG_SHAPE as error:
+        raise ValueError(f"{place}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{reprlib.repr(error.args[0])} is missing"
+    return str(error).rstrip(".")[:500]
+
+
+def _wrong(name: str, expected: str, value: object) -> ValueError:
+    return ValueError(f"{name} should be {expected}, not {reprlib.repr(value)}")
+
+
+def as_list(value: Any, name: str) -> list[Any]:
+    """A list; null counts as an empty one."""
+    if value is not None and not isinstance(value, list):
+        raise _wrong(name, "a list", value)
+    return value or []
+
+
+def as_records(value: Any, name: str) -> list[dict[str, Any]]:
+    """A list of objects; null counts as an empty one."""
+    records = as_list(value, name)
+    for record in records:
+        if not isinstance(record, dict):
+            raise _wrong(f"each of {name}", "an object", record)
+    return records
+
+
+def as_text(value: Any, name: str) -> str:
+    """Text that can be encoded; numbers are spelled out, and null is empty."""
+    if isinstance(value, list | dict):
+        raise _wrong(name, "text", value)
+    return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def as_number(value: Any, name: str, limit: float = math.inf) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) < limit:
+        raise _wrong(name, "a number" if math.isnan(number) else "smaller", value)
+    return number
+
+
+def as_integer(value: Any, name: str) -> int:
+    """An exact integer, from 12, 12.0 or "12"."""
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)
+    if isinstance(value, int) or (
+        isinstance(value, str) and value.strip().removeprefix("-").isdecimal()
+    ):
+        return int(value)
+    raise _wrong(name, "a whole number", value)
+
+
+def as_id(value: Any) -> int | str:
+    """An id as an exact integer, or the text that some tools use instead."""
+    if isinstance(value, str) and not value.strip().removeprefix("-").isdecimal():
+        return value
+    return as_integer(value, "an id")
+
+
+def as_flag(value: Any) -> bool:
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def optional_number(record: dict[str, Any], key: str) -> float | None:
+    return None if record.get(key) is None else as_number(record[key], key)
+
+
+def optional_integer(record: dict[str, Any], key: str) -> int | None:
+    return None if record.get(key) is None else as_integer(record[key], key)
+
+
+def optional_text(record: dict[str, Any], key: str) -> str | None:
+    return as_text(record.get(key), key) or None
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """Numbers in any regular shape. Null becomes NaN."""
+    try:
+        array = np.array(as_list(value, name), dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise _wrong(name, "a regular list of numbers", value) from None
+    if (np.abs(array) > MAX_COORDINATE).any():
+        raise ValueError(f"{name} has a number over the limit of {MAX_COORDINATE:g}")
+    return array
+
+
+def as_rows(value: Any, name: str, columns: int = 3) -> np.ndarray:
+    """(K, columns) numbers, from a flat or a nested list."""
+    array = as_array(value, name)
+    if array.size % columns or (array.ndim > 1 and array.shape[-1] != columns):
+        raise ValueError(
+            f"{name} should have {columns} numbers a point, but its shape is "
+            f"{array.shape}"
+        )
+    check_keypoint_count(array.size // columns)
+    return array.reshape(-1, columns)
+
+
+def check_keypoint_count(count: int) -> None:
+    if count > MAX_KEYPOINTS:
+        raise ValueError(f"{count:,} keypoints are over the limit of {MAX_KEYPOINTS:,}")
+
+
+def as_box(value: Any, name: str) -> Box | None:
+    """The first four numbers of a list, as they are; None for an empty list."""
+    numbers = as_array(value, name).ravel()
+    if not len(numbers):
+        return None
+    if len(numbers) not in (4, 5) or np.isnan(numbers[:4]).any():
+        raise _wrong(name, "four numbers", value)
+    x, y, width, height = numbers[:4].tolist()
+    return x, y, width, height
+
+
+def box_from_corners(corners: Sequence[Any]) -> Box:
+    """A box from x1, y1, x2, y2, dragged in any direction."""
+    x1, y1, x2, y2 = (as_coordinate(value) for value in corners)
+    return min(x1, x2), min(y1, y2), abs(x2 - x1), abs(y2 - y1)
+
+
+def as_coordinate(value: Any) -> float:
+    return as_number(value, "a coordinate", MAX_COORDINATE)
+
+
+def as_size(width: Any, height: Any) -> tuple[int, int] | tuple[None, None]:
+    """An image's size. Tools write 0, -1 or null where they do not know it."""
+    width = round(as_number(width or 0, "width"))
+    height = round(as_number(height or 0, "height"))
+    if width <= 0 or height <= 0:
+        return None, None
+    if width * height > MAX_PIXELS:
+        raise ValueError(
+            f"{width:g} x {height:g} is over the limit of {MAX_PIXELS:,} pixels"
+        )
+    return width, height
+
+
+def labelled_instance(rows: np.ndarray, **fields: Any) -> Instance:
+    """An instance from (K, 3) x, y and COCO's flag, or a confidence in its place."""
+    flags = np.nan_to_num(rows[:, 2])
+    if (flags != np.floor(flags)).any():
+        return _instance(rows, 2 * (flags > 0), **{"scores": flags, **fields})
+    return _instance(rows, np.clip(flags, 0, 2), **fields)
+
+
+def estimated_instance(rows: np.ndarray, **fields: Any) -> Instance:
+    """An instance from (K, 3) x, y and confidence, or COCO's flag in its place."""
+    scores = np.nan_to_num(rows[:, 2])
+    if (scores == 2).any() and np.isin(scores, (0, 1, 2)).all():
+        return _instance(rows, scores, **fields)
+    return _instance(rows, 2 * (scores > 0), scores=scores, **fields)
+
+
+def _instance(rows: np.ndarray, visibility: np.ndarray, **fields: Any) -> Instance:
+    missing = np.isnan(rows[:, :2]).any(axis=1)
+    points = np.where(missing[:, None], 0.0, rows[:, :2])
+    return Instance(points, np.where(missing, 0, visibility), **fields)
+
+
+def confidence_rows(instance: Instance) -> np.ndarray:
+    """(K, 3) x, y and confidence, all zero for an unlabelled point."""
+    # A labelled point with no confidence at all would read back as missing.
+    scores = 1.0 if instance.scores is None else np.maximum(instance.scores, 1e-6)
+    rows = np.column_stack([instance.points, np.ones(len(instance.points)) * scores])
+    return np.where(instance.labelled[:, None], rows, 0.0)
+
+
+def rounded(values: Any, digits: int = 6) -> Any:
+    """Plain floats, without the noise of binary fractions."""
+    return np.round(np.asarray(values, dtype=np.float64), digits).tolist()
+
+
+def without_nulls(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}

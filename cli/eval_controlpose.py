@@ -1,3 +1,117 @@
+"""`posekit eval controlpose`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from posekit.errors import PosekitError
+from posekit.people import defaults
+from posekit.runtime.processes import is_main
+
+from . import console, options
+from .estimate import Detector, Estimator
+
 commands = typer.Typer()
+
+# Each metric's heading, and its scale in the supplement's Table S1.
+_COLUMNS = {
+    "ap": ("AP", 1),
+    "cap": ("CAP", 1),
+    "pce": ("PCE", 1),
+    "fid": ("FID", 1),
+    "kid": ("KID x 100", 100),
+    "clip": ("CLIP", 1),
+}
+
+
+@commands.command(
+    epilog="Example: posekit eval controlpose --data data/ubc --generated out/ubc"
+)
+def controlpose(
+    data: Annotated[
+        Path, typer.Option(help="The poses asked for: a prepared folder or labels.")
+    ],
+    generated: Annotated[
+        Path | None,
+        typer.Option(help="The images to score. By default, the real images."),
+    ] = None,
+    detections: Annotated[
+        Path | None,
+        typer.Option(help="COCO results to score, in place of the estimator's."),
+    ] = None,
+    metrics: Annotated[
+        str | None,
+        typer.Option(
+            help="Some of ap,cap,pce,fid,kid,clip. By default all that apply."
+        ),
+    ] = None,
+    json: options.Json = None,
+    images: options.Images = None,
+    min_score: Annotated[
+        float | None,
+        typer.Option(
+            help=f"Leave out less certain people. By default {defaults.MIN_SCORE} for "
+            "the detector, and none of --detections."
+        ),
+    ] = None,
+    detector: Detector = defaults.DETECTOR,
+    estimator: Estimator = defaults.ESTIMATOR,
+    clip: Annotated[
+        str, typer.Option(help="The CLIP model: a hub id or a folder.")
+    ] = "openai/clip-vit-base-patch16",
+    inception: Annotated[
+        Path | None,
+        typer.Option(help="torch-fidelity's Inception weights, if offline."),
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Score generated images for pose, head count, realism and caption."""
+    from posekit.controlpose.evaluation import evaluate
+    from posekit.datasets.prepared import labels_file
+    from posekit.files import write_json
+    from posekit.formats import read_poses
+    from posekit.metrics.judges import JudgeConfig
+
+    data = labels_file(data, "val")
+    if json and json.resolve() in (p.resolve() for p in (data, detections) if p):
+        raise PosekitError(f"--json {json} would replace an input. Name another file.")
+    figures, skipped = evaluate(
+        read_poses(data, images),
+        JudgeConfig(
+            detector=detector,
+            estimator=estimator,
+            clip=clip,
+            inception=inception,
+            min_score=min_score,
+            device=device,
+        ),
+        generated=generated,
+        detections=read_poses(detections) if detections else None,
+        metrics=metrics.lower().replace(",", " ").split() if metrics else None,
+        images_dir=images,
+    )
+    if is_main():
+        _show(figures, f"Scores of {generated or detections or 'the real images'}")
+        if json:
+            write_json(json, figures)
+    console.finish(skipped)
+
+
+def _show(figures: dict[str, Any], title: str) -> None:
+    groups = [("all", figures), *figures["by_view"].items()]
+    groups += figures["by_scenario"].items()
+    names = [name for name in _COLUMNS if figures[name] is not None]
+    rows = [
+        [label, group["images"], *(_cell(group[name], name) for name in names)]
+        for label, group in groups
+    ]
+    if names:
+        console.say(title)
+        console.show_table("", ["", "Images", *(_COLUMNS[n][0] for n in names)], rows)
+    if figures["not_computed"]:
+        console.say(f"Not computed: {', '.join(figures['not_computed']).upper()}.")
+
+
+def _cell(value: float | None, name: str) -> float | str:
+    return "-" if value is None else value * _COLUMNS[name][1]

@@ -1,12 +1,16 @@
-"""The file that says which generated image answers which entry of a dataset."""
+"""Which generated image answers which entry of a dataset."""
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from posekit.errors import PosekitError, check_format_version
 from posekit.files import write_json
+from posekit.formats.images import list_images
+from posekit.formats.paths import base_name, folded, name_parts
 from posekit.formats.text import read_json
+from posekit.poses import LabelSet
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
@@ -51,6 +55,45 @@ def read_manifest(folder: str | Path) -> dict[int, str] | None:
             "the images by name."
         )
     return {row["image_id"]: row["file_name"] for row in rows}
+
+
+def generated_files(folder: Path, labels: LabelSet) -> dict[int, Path]:
+    """The image in `folder` for each entry that has one, by the entry's id.
+
+    Without a manifest, as from another tool, the images are matched by name.
+    """
+    if (manifest := read_manifest(folder)) is not None:
+        return {image_id: folder / name for image_id, name in manifest.items()}
+    paths = list_images(folder)
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    return {key: paths[index] for key, index in match_names(labels, names).items()}
+
+
+def match_names(labels: LabelSet, names: Sequence[str]) -> dict[int, int]:
+    """From each entry's id to the index of the one name that means its image.
+
+    Suffixes and letter case do not count. Leading folders count only as far as they
+    are needed to tell two images apart.
+    """
+    tails = [_tails(entry.file_name) for entry in labels.images]
+    uses = Counter(tail for own in tails for tail in own)
+    offered = defaultdict(list)
+    for index, name in enumerate(names):
+        for tail in _tails(name):
+            offered[tail].append(index)
+    matches = {}
+    for entry, own in zip(labels.images, tails, strict=True):
+        for tail in own:
+            if uses[tail] == 1 == len(offered[tail]):
+                matches[entry.id] = offered[tail][0]
+                break
+    return matches
+
+
+def _tails(name: str) -> list[tuple[str, ...]]:
+    parts = name_parts(folded(name))
+    parts = (*parts[:-1], base_name(folded(name)).stem) if parts else ()
+    return [parts[start:] for start in range(len(parts))]
 
 
 def _is_row(row: object) -> bool:

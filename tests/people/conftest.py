@@ -1,5 +1,6 @@
 """Tiny RT-DETR and ViTPose folders, whose answers the tests can predict."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as tf
@@ -80,3 +81,15 @@ def known_answers(monkeypatch):
     monkeypatch.setattr(tf.RTDetrForObjectDetection, "forward", boxes)
     monkeypatch.setattr(tf.VitPoseForPoseEstimation, "forward", heatmaps)
     return rows
+
+
+@pytest.fixture
+def red_spots():
+    """Draw a black image of 400 x 200 with a red spot at each (x, y)."""
+
+    def draw(*centres):
+        y, x = np.mgrid[:200, :400]
+        spots = (np.exp(-((x - cx) ** 2 + (y - cy) ** 2) / 72) for cx, cy in centres)
+        return (sum(spots)[..., None] * (255, 0, 0)).astype(np.uint8)
+
+    return draw

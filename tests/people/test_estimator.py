@@ -1,24 +1,19 @@
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from posekit import PosekitError
+from posekit.formats.video import VideoWriter
 from posekit.people.estimator import PoseEstimator
 
 PERSON, CAT = 1, 0
 
 
-def red_spots(*centres):
-    y, x = np.mgrid[:200, :400]
-    image = np.zeros((200, 400, 3), np.uint8)
-    image[..., 0] = sum(
-        255 * np.exp(-((x - cx) ** 2 + (y - cy) ** 2) / 72) for cx, cy in centres
-    )
-    return image
-
-
 @pytest.mark.parametrize("experts", [1, 3], ids=["vitpose", "vitpose-plus"])
 def test_people_come_left_to_right_in_image_pixels(
-    detector_folder, save_vitpose, known_answers, experts
+    detector_folder, save_vitpose, known_answers, red_spots, experts
 ):
     known_answers += [
         (0.75, 0.5, 0.2, 0.8, PERSON, 0.9),
@@ -39,7 +34,7 @@ def test_people_come_left_to_right_in_image_pixels(
     assert right.score == pytest.approx(0.9 * 16.1 / 17, abs=0.05)
 
 
-def test_an_image_with_nobody(detector_folder, save_vitpose, known_answers):
+def test_an_image_with_nobody(detector_folder, save_vitpose, known_answers, red_spots):
     estimator = PoseEstimator.from_pretrained(
         detector=detector_folder, estimator=save_vitpose(), device="cpu"
     )
@@ -62,3 +57,51 @@ def test_missing_weights_are_not_filled_at_random(detector_folder, save_vitpose)
     save_file(weights, folder / "model.safetensors")
     with pytest.raises(PosekitError, match=r"lacks 1 .* head\.conv\.weight"):
         PoseEstimator.from_pretrained(detector=detector_folder, estimator=folder)
+
+
+@pytest.fixture
+def models(detector_folder, save_vitpose, known_answers):
+    known_answers.append((0.5, 0.5, 0.4, 0.8, PERSON, 0.9))
+    return "--detector", detector_folder, "--estimator", save_vitpose()
+
+
+def test_the_command_writes_a_pose_file_once(posekit, tmp_path, models, red_spots):
+    photo, out = tmp_path / "photo.png", tmp_path / "pose.json"
+    Image.fromarray(red_spots((180, 90))).save(photo)
+    assert posekit("estimate", photo, "--out", out, *models).code == 0
+    pose = json.loads(out.read_text())
+    assert (pose["width"], pose["height"]) == (400, 200)
+    (person,) = pose["people"]
+    assert person["keypoints"][0][:2] == pytest.approx([180, 90], abs=0.5)
+    assert person["keypoints"][16] == [0, 0, 0]
+    assert "--overwrite" in posekit("estimate", photo, "--out", out, *models).err
+
+
+def test_a_broken_file_is_named_and_a_video_is_sampled(
+    posekit, tmp_path, models, red_spots
+):
+    (tmp_path / "broken.jpg").write_text("<html>")
+    with VideoWriter(tmp_path / "clip.mp4") as video:
+        for step in range(5):
+            video.write(red_spots((160 + 10 * step, 100)))
+    inputs, out = (tmp_path, tmp_path / "clip.mp4"), tmp_path / "poses.json"
+    result = posekit("estimate", *inputs, "--every", 2, "--out", out, *models)
+    assert result.code == 1
+    assert "broken.jpg" in result.err
+    frames = json.loads(out.read_text())
+    assert [frame["frame"] for frame in frames] == [0, 2, 4]
+    xs = [frame["people"][0]["keypoints"][0][0] for frame in frames]
+    assert xs == pytest.approx([160, 180, 200], abs=3)
+
+
+def test_prepare_ubc_keeps_the_poses_that_it_estimated(
+    posekit, tmp_path, models, red_spots
+):
+    with VideoWriter(tmp_path / "clips/a.mp4") as video:
+        video.write(red_spots((180, 90)))
+    flags = "prepare", "ubc", "--videos", tmp_path / "clips", "--out", tmp_path / "out"
+    # Every joint lies on the one spot, so no frame has a view.
+    assert "No frame" in posekit(*flags, *models).err
+    pose = json.loads((tmp_path / "out/poses/a.poses.json").read_text())
+    assert (pose["frame"], len(pose["people"])) == (0, 1)
+    assert "No frame" in posekit(*flags, "--detector", tmp_path / "absent").err

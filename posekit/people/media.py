@@ -1,0 +1,64 @@
+"""The poses in images, folders of images and videos."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from posekit.errors import PosekitError
+from posekit.formats.images import list_images, read_image
+from posekit.formats.text import check_file
+from posekit.formats.video import is_video, read_frames
+from posekit.poses import ImageEntry, LabelSet, coco17
+from posekit.progress import progress_bar
+
+if TYPE_CHECKING:
+    from posekit.people.estimator import PoseEstimator
+
+
+def list_media(inputs: Sequence[Path]) -> list[Path]:
+    """The given images and videos, with each folder replaced by its images."""
+    files = []
+    for path in inputs:
+        if not path.is_dir():
+            files.append(path)
+        elif found := list_images(path):
+            files += found
+        else:
+            raise PosekitError(f"{path} holds no images.")
+    if len(files) == 1:
+        check_file(files[0])
+    return files
+
+
+def estimate_media(
+    estimator: "PoseEstimator", files: Sequence[Path], every: int = 1
+) -> tuple[LabelSet, list[str]]:
+    """An entry for each image and each `every`th frame, and the unreadable files."""
+    entries: list[ImageEntry] = []
+    skipped: list[str] = []
+    total = None if any(map(is_video, files)) else len(files)
+    with progress_bar(total, "Estimating poses", "image") as bar:
+        for path, frame, rgb in _pictures(files, every, skipped):
+            height, width = rgb.shape[:2]
+            people = estimator.estimate(rgb)
+            number, name = len(entries) + 1, path.as_posix()
+            entries.append(ImageEntry(number, name, width, height, people, frame=frame))
+            bar.update()
+    if not entries:
+        raise PosekitError(skipped[0])
+    return LabelSet([coco17.PERSON], entries), skipped
+
+
+def _pictures(
+    files: Sequence[Path], every: int, skipped: list[str]
+) -> Iterator[tuple[Path, int | None, np.ndarray]]:
+    for path in files:
+        try:
+            if is_video(path):
+                yield from ((path, *frame) for frame in read_frames(path, every))
+            else:
+                yield path, None, read_image(path)
+        except PosekitError as error:
+            skipped.append(str(error))

@@ -5,10 +5,14 @@ from posekit.errors import PosekitError
 MAX_PIXELS = 200_000_000
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_NESTING = 64
+MAX_ALIASES = 20
+"""In a YAML file with merge keys, where each can double the size of what is loaded."""
 MAX_PEOPLE = 1_000
 """In one image of a pose file."""
 MAX_INSTANCES = 10_000
 """In one image of a label file."""
+MAX_UNGROUPED = 1_000
+"""Objects in one image whose points have to be matched to boxes by position."""
 MAX_KEYPOINTS = 10_000
 """In one category."""
 MAX_POINTS = 100_000_000

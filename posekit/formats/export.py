@@ -1,19 +1,25 @@
 """Making labels fit a new place and format: image references, sizes and names."""
 
-import filecmp
-import shutil
+import io
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from posekit.errors import PosekitError
-from posekit.files import atomic_path
+from posekit.files import write_bytes
 from posekit.formats.embedded import DATASET_KEY, is_container
-from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder, write_image
+from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder
 from posekit.formats.paths import UniqueNames, base_name, is_file, relative_name
 from posekit.poses import ImageEntry, LabelSet
+
+logger = logging.getLogger(__name__)
 
 
 class _Mapped(Sequence[ImageEntry]):
@@ -43,7 +49,7 @@ def relocated(
     *,
     stills: Path,
     keep_videos: bool,
-    copy_all: bool = False,
+    gather: bool = False,
 ) -> LabelSet:
     """The same labels, with sizes filled in and names that resolve from `home`.
 
@@ -54,7 +60,7 @@ def relocated(
         images_dir: Where to look first for the images.
         stills: The folder for images that have to be saved as files of their own.
         keep_videos: Whether the format can refer to a frame of a video.
-        copy_all: Whether to copy ordinary image files to `stills` as well.
+        gather: Whether the format needs every image in `stills`, under its own stem.
     """
     finder = ImageFinder(labels, images_dir)
     names = UniqueNames()
@@ -70,17 +76,20 @@ def relocated(
         inside = path is not None and is_container(path)
         framed = entry.frame is not None and suffix.lower() not in IMAGE_SUFFIXES
         unpack = inside or (not keep_videos and (framed or not entry.file_name))
-        if not unpack and not (copy_all and path):
+        if not unpack and not gather:
             name = entry.file_name if path is None else _name_from(home, path, entry)
             return replace(entry, file_name=name)
         if index not in saved:
             stem = names.stem(entry.file_name, entry.frame if framed else None)
-            target = stills / (stem + (".png" if unpack else suffix))
-            if path is not None and unpack:
-                write_image(target, finder.load(entry))
-            elif path is not None:
-                target = _copy_beside(path, target, names)
-            saved[index] = relative_name(target, home)
+            if unpack or suffix.lower() not in IMAGE_SUFFIXES:
+                suffix = ".png"
+            target = stills / (stem + suffix)
+            if path is not None:
+                data = _png(finder.load(entry)) if unpack else path.read_bytes()
+                target = _store(data, target, names)
+            saved[index] = (
+                relative_name(target, home) if path or gather else target.name
+            )
         extra = {k: v for k, v in entry.extra.items() if k != DATASET_KEY}
         return replace(entry, file_name=saved[index], frame=None, extra=extra)
 
@@ -106,14 +115,19 @@ def _name_from(home: Path, path: Path, entry: ImageEntry) -> str:
     return relative_name(path, home)
 
 
-def _copy_beside(path: Path, target: Path, names: UniqueNames) -> Path:
-    """Copy an image to `target`, or to a free name if another image is there."""
+def _png(pixels: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def _store(data: bytes, target: Path, names: UniqueNames) -> Path:
+    """Save an image at `target`, or under a free name if another image is there."""
     stem = target.stem
-    while target.exists() and not filecmp.cmp(path, target, shallow=False):
+    while target.exists() and target.read_bytes() != data:
         target = target.with_stem(names.take(stem))
     if not target.exists():
-        with atomic_path(target) as scratch:
-            shutil.copyfile(path, scratch)
+        write_bytes(target, data)
     return target
 
 
@@ -150,16 +164,18 @@ def staged_folder(folder: Path) -> Iterator[Path]:
 
     Other files in `folder`, such as the user's images, stay.
     """
-    folder = folder.resolve()
-    # Inside a folder that exists: its parent may be read-only, or on another disk.
-    merge = folder.is_dir()
-    with atomic_path(folder / ".staged" if merge else folder) as scratch:
-        scratch.mkdir()
-        yield scratch
-        if merge:
-            for path in [path for path in scratch.rglob("*") if path.is_file()]:
-                target = folder / path.relative_to(scratch)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
-    if merge:
-        shutil.rmtree(folder / ".staged")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            yield Path(scratch)
+            written = [
+                p.replace(folder / p.name) for p in list(Path(scratch).iterdir())
+            ]
+    except OSError as error:
+        raise PosekitError(f"Cannot write {folder}: {error.strerror}.") from error
+    older = set(folder.glob(f"*{written[0].suffix}")) - set(written) if written else ()
+    if older:
+        logger.warning(
+            "%s still holds %d earlier label files, such as %s.",
+            *(folder, len(older), min(older).name),
+        )

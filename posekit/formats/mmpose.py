@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posekit.formats import persons, values
-from posekit.formats.values import as_integer, as_list, as_records, at
+from posekit.formats.values import as_integer, as_records, at
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 
 
@@ -43,9 +43,7 @@ def parse(data: Any, path: Path) -> LabelSet:
 def _category(meta: dict[str, Any], dataset: str) -> Category:
     named = {as_integer(k, "an index"): v for k, v in meta["keypoint_id2name"].items()}
     names = tuple(values.as_text(named[i], "a name") for i in range(len(named)))
-    links = as_list(meta.get("skeleton_links"), "skeleton_links")
-    edges = [(as_integer(a, "a link"), as_integer(b, "a link")) for a, b in links]
-    skeleton = tuple(e for e in edges if min(e) >= 0 and max(e) < len(names))
+    skeleton = values.as_edges(meta.get("skeleton_links"), len(names))
     return Category(1, dataset or "object", names, skeleton)
 
 

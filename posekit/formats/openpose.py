@@ -1,5 +1,7 @@
 """OpenPose JSON, from OpenPose itself, the A1111 editors and ComfyUI."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,23 @@ def _is_first_editor(frame: dict[str, Any]) -> bool:
 
 
 def parse(data: Any, path: Path) -> LabelSet:
+    images = _frames(data)
+    persons.scale_to_pixels(images, path)
+    return LabelSet([coco17.PERSON], images)
+
+
+def parse_files(files: Iterable[tuple[Path, Any]], home: Path) -> LabelSet:
+    """Read the files that OpenPose saves, one a frame, as one label set."""
+    images: list[ImageEntry] = []
+    for path, data in files:
+        with at(path.name):
+            for image in _frames(data):
+                images.append(replace(image, id=len(images) + 1))
+    persons.scale_to_pixels(images, home)
+    return LabelSet([coco17.PERSON], images)
+
+
+def _frames(data: Any) -> list[ImageEntry]:
     frames = as_records(data if isinstance(data, list) else [data], "the frames")
     images = []
     for number, frame in enumerate(frames, 1):
@@ -52,8 +71,7 @@ def parse(data: Any, path: Path) -> LabelSet:
             with at(f"person {index}" + (f" of frame {number}" if frames[1:] else "")):
                 image.instances.append(_person(person))
         images.append(image)
-    persons.scale_to_pixels(images, path)
-    return LabelSet([coco17.PERSON], images)
+    return images
 
 
 def _people(frame: dict[str, Any]) -> list[dict[str, Any]]:

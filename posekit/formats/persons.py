@@ -27,6 +27,9 @@ _WHOLE_BODY_PARTS = {
 # No pose fits in so few pixels, and joints off the canvas stay within so many canvases.
 _NORMALISED_BELOW = 4.0
 _ASSUMED_CANVAS = 512
+# Estimators give every joint and many faint people. These are the confidences from
+# which DWPose draws a joint, Ultralytics shows a person, and OpenPose draws its own.
+_SURE_JOINT, _SURE_PERSON, _SURE_OPENPOSE_JOINT = 0.3, 0.25, 0.05
 
 
 def unnamed_category(size: int, category_id: int = 1) -> Category:
@@ -97,6 +100,24 @@ def _as_person(instance: Instance, order: list[int]) -> Instance:
         category_id=coco17.PERSON.id,
         parts=parts,
     )
+
+
+def drop_guesses(people: LabelSet) -> None:
+    """Remove the people and joints that an estimator gave but hardly saw."""
+    chosen = people.format in ("posekit", "openpose")
+    least = _SURE_OPENPOSE_JOINT if chosen else _SURE_JOINT
+    dropped = 0
+    for image in people.images:
+        scored = [(1 if p.score is None else p.score, p) for p in image.instances]
+        image.instances = [p for score, p in scored if chosen or score >= _SURE_PERSON]
+        dropped += len(scored) - len(image.instances)
+        for person in image.instances:
+            if person.scores is not None:
+                person.visibility[person.scores < least] = 0
+            for rows in person.parts.values():
+                rows[rows[:, 2] < least] = 0
+    if dropped:
+        logger.info("Left out %d people who score under %s.", dropped, _SURE_PERSON)
 
 
 def add_part(person: Instance, name: str, rows: np.ndarray) -> None:

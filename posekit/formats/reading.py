@@ -1,46 +1,269 @@
 """Telling a file's format from its content, and reading it."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from posekit.errors import PosekitError
-from posekit.formats import coco, coco_results, mmpose, openpose, pose_file, ultralytics
-from posekit.formats.persons import as_people
-from posekit.formats.text import read_json
+from posekit.formats import (
+    coco,
+    coco_results,
+    cvat,
+    deeplabcut,
+    label_studio,
+    labelme,
+    mmpose,
+    openpose,
+    pose_file,
+    sleap,
+    ultralytics,
+    yolo,
+)
+from posekit.formats.images import IMAGE_SUFFIXES
+from posekit.formats.paths import walk_files
+from posekit.formats.persons import as_people, drop_guesses
+from posekit.formats.text import (
+    check_file,
+    parse_json,
+    parse_xml,
+    read_json,
+    read_text,
+    read_yaml,
+)
 from posekit.formats.values import reading
-from posekit.poses import LabelSet
+from posekit.formats.video import is_video
+from posekit.limits import MAX_INSTANCES, MAX_KEYPOINTS, check_limit
+from posekit.poses import Instance, LabelSet
 
 logger = logging.getLogger(__name__)
 
 # In the order of trial: a later format's test may also fit an earlier one's files.
 _JSON_FORMATS: dict[str, ModuleType] = {
     "coco": coco,
+    "labelme": labelme,
     "openpose": openpose,
     "posekit": pose_file,
     "coco-results": coco_results,
     "ultralytics": ultralytics,
     "mmpose": mmpose,
+    "label-studio": label_studio,
 }
+_KNOWN = (
+    "It reads COCO, DeepLabCut, SLEAP, labelme, CVAT, YOLO and Label Studio labels, "
+    "and posekit, OpenPose, MMPose, AlphaPose, Ultralytics and COCO results poses."
+)
+_FOLDER_FILES = ("annotations.json", "_annotations.coco.json", "annotations.xml")
 
 
-def read_labels(path: str | Path, images_dir: str | Path | None = None) -> LabelSet:
+def read_labels(
+    path: str | Path,
+    images_dir: str | Path | None = None,
+    *,
+    skipped: list[str] | None = None,
+) -> LabelSet:
+    """Read any label or pose file, or a folder of them, telling its format by content.
+
+    Args:
+        path: The file or folder.
+        images_dir: Where to look first for images. Only YOLO needs them to be read.
+        skipped: Receives a message for each file of a folder that had to be left out.
+            Without it, they are logged as warnings.
+    """
     path = Path(path)
-    data = read_json(path)
-    for format, module in _JSON_FORMATS.items():
-        if module.matches(data):
-            with reading(path, format):
-                return replace(module.parse(data, path), source=path, format=format)
-    raise PosekitError(f"{path} is in no format that posekit reads.")
+    problems: list[str] = []
+    folder = None if images_dir is None else Path(images_dir)
+    with reading(path, "labels"):
+        labels = (_read_folder if path.is_dir() else _read_file)(path, folder, problems)
+    _check(labels)
+    if skipped is None:
+        for problem in problems:
+            logger.warning("Left out: %s", problem)
+    else:
+        skipped += problems
+    return labels
 
 
-def read_poses(path: str | Path, images_dir: str | Path | None = None) -> LabelSet:
-    return as_people(read_labels(path, images_dir))
+def read_poses(
+    path: str | Path, images_dir: str | Path | None = None, *, confident: bool = False
+) -> LabelSet:
+    """Read the COCO-17 people of any pose or label file, one entry per frame.
+
+    Args:
+        path: The file or folder. The result's `format` says what it was.
+        images_dir: As for `read_labels`.
+        confident: Leave out an estimator's faint people and joints, as drawing needs.
+            Evaluation needs every joint.
+    """
+    labels = as_people(read_labels(path, images_dir))
+    if confident:
+        drop_guesses(labels)
+    return labels
 
 
 def read_boxes(path: str | Path, images_dir: str | Path | None = None) -> LabelSet:
+    """Read images, boxes, categories and annotation ids, with no keypoint labelled.
+
+    A COCO file's keypoints are never looked at. In other formats, an instance without
+    a box gets one from its points.
+    """
     path = Path(path)
-    with reading(path, "coco"):
-        labels = coco.parse(read_json(path), path, boxes_only=True)
-    return replace(labels, source=path, format="coco")
+    if path.suffix.lower() == ".json" and path.is_file():
+        data = read_json(path)
+        if coco.matches(data):
+            with reading(path, "coco"):
+                labels = _named(coco.parse(data, path, boxes_only=True), path, "coco")
+            _check(labels)
+            return labels
+    labels = read_labels(path, images_dir)
+    for image in labels.images:
+        image.instances = [
+            Instance(
+                0 * i.points, 0 * i.visibility, i.category_id, i.id, box, crowd=i.crowd
+            )
+            for i in image.instances
+            if (box := i.box_or_extent())
+        ]
+    return labels
+
+
+def _named(labels: LabelSet, source: Path, format: str) -> LabelSet:
+    return replace(labels, source=source, format=format)
+
+
+def _read_file(path: Path, images_dir: Path | None, skipped: list[str]) -> LabelSet:
+    check_file(path)
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"\x89HDF":
+        return _named(sleap.read(path), path, "sleap")
+    if magic == b"PK\x03\x04":
+        raise PosekitError(
+            f"{path} is an archive, not labels. Give a file from inside it."
+        )
+    if path.suffix.lower() in IMAGE_SUFFIXES or is_video(path):
+        raise PosekitError(f"{path} is an image or a video, not a label or pose file.")
+    text = read_text(path)
+    start = text[:1000].lstrip()[:1]
+    if start in ("{", "["):
+        return _read_json(parse_json(text, path), path)
+    if start == "<":
+        root = parse_xml(text, path)
+        if root.tag != "annotations":
+            raise PosekitError(
+                f"{path} holds no labels: its XML starts with <{root.tag}>, not CVAT's "
+                "<annotations>. From Label Studio, export JSON."
+            )
+        with reading(path, "cvat"):
+            return _named(cvat.parse(root, path), path, "cvat")
+    if deeplabcut.matches(text):
+        with reading(path, "deeplabcut"):
+            return _named(deeplabcut.parse(text, path), path, "deeplabcut")
+    if start.isdecimal() and path.suffix.lower() == ".txt":
+        return _read_yolo_file(path, images_dir, skipped)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _read_yaml(path, images_dir, skipped)
+    raise PosekitError(f"{path} is in no format that posekit knows. {_KNOWN}")
+
+
+def _read_json(data: Any, path: Path) -> LabelSet:
+    for format, module in _JSON_FORMATS.items():
+        if module.matches(data):
+            with reading(path, format):
+                return _named(module.parse(data, path), path, format)
+    first = next(iter(data.values()), None) if isinstance(data, dict) else None
+    if isinstance(first, dict) and "pose_path" in first:
+        raise PosekitError(
+            f"{path} is a HumanSD mapping file, which names pose files but holds no "
+            "poses. Give its dataset to `posekit prepare humanart` or `laion-human`."
+        )
+    raise PosekitError(f"{path} is JSON, but of no kind that posekit knows. {_KNOWN}")
+
+
+def _read_yaml(path: Path, images_dir: Path | None, skipped: list[str]) -> LabelSet:
+    config = read_yaml(path)
+    if deeplabcut.is_project(config):
+        with reading(path, "deeplabcut"):
+            return _named(deeplabcut.parse_project(config, path), path, "deeplabcut")
+    if not yolo.matches(config):
+        raise PosekitError(
+            f"{path} is neither a YOLO pose dataset (it has no kpt_shape) nor a "
+            "DeepLabCut project (it has no bodyparts)."
+        )
+    with reading(path, "yolo"):
+        return _named(yolo.parse(config, path, images_dir, skipped), path, "yolo")
+
+
+def _read_yolo_file(
+    path: Path, images_dir: Path | None, skipped: list[str]
+) -> LabelSet:
+    configs = (yolo.find_config(folder) for folder in path.absolute().parents[:4])
+    config = next(filter(None, configs), None)
+    if config is None:
+        raise PosekitError(
+            f"{path} looks like YOLO labels, but no folder above it has the dataset's "
+            "YAML file, which gives kpt_shape."
+        )
+    with reading(path, "yolo"):
+        labels = yolo.parse(read_yaml(config), config, images_dir, skipped, only=path)
+    return _named(labels, path, "yolo")
+
+
+def _read_folder(folder: Path, images_dir: Path | None, skipped: list[str]) -> LabelSet:
+    named = (folder / name for name in _FOLDER_FILES)
+    main = [
+        *(path for path in named if path.is_file()),
+        *filter(None, [yolo.find_config(folder)]),
+        *sorted(folder.glob("CollectedData*.csv")),
+        *(
+            folder.glob("config.yaml")
+            if (folder / deeplabcut.LABEL_FOLDER).is_dir()
+            else ()
+        ),
+    ]
+    if main:
+        return _read_file(main[0], images_dir, skipped)
+    files = _per_image_files(folder, skipped)
+    first = next(files, None)
+    if first is None:
+        raise PosekitError(
+            skipped[0]
+            if skipped
+            else f"{folder} holds no {_FOLDER_FILES[0]}, dataset YAML, DeepLabCut "
+            "labels, or labelme or OpenPose files. Name the label file itself."
+        )
+    module = labelme if labelme.matches(first[1]) else openpose
+    alike = (file for file in chain([first], files) if module.matches(file[1]))
+    format = "labelme" if module is labelme else "openpose"
+    with reading(folder, format):
+        return _named(module.parse_files(alike, folder), folder, format)
+
+
+def _per_image_files(folder: Path, skipped: list[str]) -> Iterator[tuple[Path, Any]]:
+    for path in walk_files(folder, frozenset({".json"})):
+        try:
+            data = read_json(path)
+        except PosekitError as error:
+            skipped.append(str(error))
+            continue
+        if labelme.matches(data) or openpose.matches(data):
+            yield path, data
+
+
+def _check(labels: LabelSet) -> None:
+    """What every format has to keep to, whatever its own reader checked."""
+    sizes = {category.id: category.num_keypoints for category in labels.categories}
+    check_limit(max(sizes.values(), default=0), MAX_KEYPOINTS, "keypoints", labels.name)
+    for image in labels.images:
+        count = len(image.instances)
+        check_limit(count, MAX_INSTANCES, "instances in one image", labels.name)
+        for instance in image.instances:
+            if len(instance.points) != sizes[instance.category_id]:
+                raise PosekitError(
+                    f"{labels.name}: an instance in image {image.id} has "
+                    f"{len(instance.points)} keypoints, but its category has "
+                    f"{sizes[instance.category_id]}."
+                )

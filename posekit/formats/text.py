@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 
 from posekit.errors import PosekitError
-from posekit.limits import MAX_FILE_BYTES, MAX_NESTING, check_limit
+from posekit.limits import MAX_ALIASES, MAX_FILE_BYTES, MAX_NESTING, check_limit
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -72,8 +72,10 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     text = read_text(path)
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        depth = 0
+        depth, aliases, merges = 0, 0, "<<" in text or "merge" in text
         for event in yaml.parse(text, loader):
+            aliases += merges and isinstance(event, yaml.AliasEvent)
+            check_limit(aliases, MAX_ALIASES, "YAML aliases", path)
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             check_limit(depth, MAX_NESTING, "levels of nesting", path)

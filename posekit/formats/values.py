@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -139,6 +140,19 @@ def as_rows(value: Any, name: str, columns: int = 3) -> np.ndarray:
 def check_keypoint_count(count: int) -> None:
     if count > MAX_KEYPOINTS:
         raise ValueError(f"{count:,} keypoints are over the limit of {MAX_KEYPOINTS:,}")
+
+
+def as_edges(value: Any, size: int) -> tuple[tuple[int, int], ...]:
+    """Pairs of 0-based indices, without those that are not among `size` keypoints."""
+    pairs = as_list(value, "the skeleton")
+    edges = [(as_integer(a, "an edge"), as_integer(b, "an edge")) for a, b in pairs]
+    return tuple(edge for edge in edges if min(edge) >= 0 and max(edge) < size)
+
+
+def track_numbers(names: Sequence[str]) -> list[int]:
+    """The numbers that end the tracks' names if they all differ, else 1, 2, ..."""
+    numbers = [int(m[0]) for name in names if (m := re.search(r"\d{1,18}$", name))]
+    return numbers if len(set(numbers)) == len(names) else [*range(1, len(names) + 1)]
 
 
 def as_box(value: Any, name: str) -> Box | None:

@@ -1,0 +1,49 @@
+"""From any format that posekit reads to any that it writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from posekit.files import refuse_overwrite
+from posekit.formats.persons import as_people
+from posekit.formats.reading import read_labels
+from posekit.formats.writing import (
+    POSE_FORMATS,
+    output_format,
+    write_labels,
+    write_poses,
+)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What was converted. `skipped` names the files of a folder that were not."""
+
+    source_format: str | None
+    format: str
+    images: int
+    instances: int
+    skipped: list[str]
+
+
+def convert_file(
+    source: Path,
+    out: Path,
+    format: str | None = None,
+    images_dir: Path | None = None,
+    *,
+    overwrite: bool = False,
+) -> Conversion:
+    format = output_format(out, format, poses=True)
+    refuse_overwrite(out, overwrite)
+    skipped: list[str] = []
+    labels = read_labels(source, images_dir, skipped=skipped)
+    if format in POSE_FORMATS:
+        labels = as_people(labels)
+        write_poses(labels, out, format)
+    else:
+        write_labels(labels, out, format, images_dir)
+    instances = sum(
+        format == "coco" or bool(instance.labelled.any())
+        for _, instance in labels.instances()
+    )
+    return Conversion(labels.format, format, len(labels.images), instances, skipped)

@@ -1,0 +1,192 @@
+"""Instances out of the separate named points and boxes that drawing tools save."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from posekit.formats.values import at, check_keypoint_count
+from posekit.limits import MAX_POINTS, MAX_UNGROUPED, check_limit
+from posekit.poses import Box, Category, ImageEntry, Instance, LabelSet
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CATEGORY = "object"
+_REACH = 0.1  # How far outside its box a point may lie, in diagonals of the box.
+
+
+@dataclass
+class Shape:
+    """A box, named points (x, y, visibility) or both. `label` names the category."""
+
+    label: str | None = None
+    box: Box | None = None
+    points: dict[str, tuple[float, float, int]] = field(default_factory=dict)
+    group: str | None = None
+    track_id: int | None = None
+
+
+def assemble(
+    frames: Sequence[tuple[ImageEntry, list[Shape]]], known: list[Category], path: Path
+) -> LabelSet:
+    """Join each image's shapes into instances.
+
+    Keypoints are ordered as in the `known` categories, then by first appearance.
+    """
+    joined, guessed = [], []
+    for image, shapes in frames:
+        with at(f"image '{image.file_name}'"):
+            objects, certain = _join(shapes)
+        joined.append((image, objects))
+        guessed += [] if certain else [image.file_name]
+    if guessed:
+        logger.warning(
+            "%s: in %d images, such as '%s', points lie in several boxes and went to "
+            "the nearest. Group each object's shapes to settle it.",
+            *(path, len(guessed), guessed[0]),
+        )
+    everything = [shape for _, objects in joined for shape in objects]
+    categories = _categories(everything, known)
+    sizes = {name: category.num_keypoints for name, category in categories.items()}
+    total = sum(sizes.get(shape.label or "", 0) for shape in everything)
+    check_limit(total, MAX_POINTS, "keypoints in all", path)
+    for image, objects in joined:
+        image.instances = [
+            _instance(shape, categories[shape.label])
+            for shape in objects
+            if shape.label in categories
+        ]
+    return LabelSet(list(categories.values()), [image for image, _ in joined])
+
+
+def _join(shapes: list[Shape]) -> tuple[list[Shape], bool]:
+    """One shape per object, and whether no point could have gone to another box."""
+    objects, loose = _merge_groups(shapes)
+    certain = True
+    # Skeletons and groups of points take the box that was drawn round them.
+    whole = [shape for shape in objects if shape.box is None]
+    empty = [shape for shape in objects if shape.box is not None and not shape.points]
+    for shape, owner in _match(whole, empty)[0]:
+        shape.box, shape.label = owner.box, shape.label or owner.label
+        owner.box = None
+    objects = [shape for shape in objects if shape.points or shape.box is not None]
+    boxes = [shape for shape in objects if shape.box is not None]
+    strays: list[Shape] = []
+    for name, marks in loose.items():
+        pairs, clear = _match(marks, [box for box in boxes if name not in box.points])
+        certain &= clear
+        for mark, owner in pairs:
+            owner.points |= mark.points
+        taken = {id(mark) for mark, _ in pairs}
+        left = [mark for mark in marks if id(mark) not in taken]
+        if len(left) > 1:
+            raise ValueError(
+                f"{len(left)} points named '{name}' belong to no object. Draw a box "
+                "round each object, or give each object's points one group"
+            )
+        strays += left
+    rest = {name: point for mark in strays for name, point in mark.points.items()}
+    if len(objects) == 1 and objects[0].points and not rest.keys() & objects[0].points:
+        objects[0].points |= rest  # A tail outside the only box.
+    elif rest:
+        objects.append(Shape(points=rest))
+    return objects, certain
+
+
+def _merge_groups(shapes: list[Shape]) -> tuple[list[Shape], dict[str, list[Shape]]]:
+    """The objects that the file itself ties together, and lone points by name."""
+    objects: list[Shape] = []
+    groups: dict[str, Shape] = {}
+    loose = defaultdict(list)
+    for shape in shapes:
+        owner = groups.get(shape.group) if shape.group is not None else None
+        # CVAT can group two skeletons, which remain two objects.
+        if owner is not None and not all(s.label and s.points for s in (owner, shape)):
+            for name in owner.points.keys() & shape.points.keys():
+                raise ValueError(f"group {shape.group} has two points named '{name}'")
+            if shape.label and (shape.points or not owner.label):
+                owner.label = shape.label
+            owner.points |= shape.points
+            owner.box = owner.box or shape.box
+        elif shape.group is None and shape.label is None and len(shape.points) == 1:
+            loose[next(iter(shape.points))].append(shape)
+        else:
+            objects.append(shape)
+            if shape.group is not None:
+                groups[shape.group] = shape
+    return objects, loose
+
+
+def _match(
+    marks: list[Shape], boxes: list[Shape]
+) -> tuple[list[tuple[Shape, Shape]], bool]:
+    """Pair shapes of points with boxes, one to one; true if none was in two boxes."""
+    marks = [mark for mark in marks if mark.points]
+    if not marks or not boxes:
+        return [], True
+    from scipy.optimize import linear_sum_assignment
+
+    if max(len(marks), len(boxes)) > MAX_UNGROUPED:
+        raise ValueError(f"it has over {MAX_UNGROUPED:,} objects that are not grouped")
+    extents = np.array([shape.box for shape in boxes])
+    half = extents[:, 2:] / 2
+    diagonal = np.maximum(2 * np.linalg.norm(half, axis=1), 1e-6)
+    outside, off_centre = np.zeros((2, len(marks), len(boxes)))
+    for index, mark in enumerate(marks):
+        points = np.array(list(mark.points.values()))[:, None, :2]  # (N, 1, 2)
+        offset = np.abs(points - extents[:, :2] - half)  # (N, boxes, 2)
+        outside[index] = np.linalg.norm((offset - half).clip(min=0), axis=2).mean(0)
+        off_centre[index] = np.linalg.norm(offset, axis=2).mean(0)
+    near = outside <= _REACH * diagonal
+    cost = (100 * outside + off_centre) / diagonal.max()
+    rows, columns = linear_sum_assignment(np.where(near, cost, 1e6))
+    pairs = [
+        (marks[r], boxes[c]) for r, c in zip(rows, columns, strict=True) if near[r, c]
+    ]
+    return pairs, bool(((outside == 0).sum(axis=1) <= 1).all())
+
+
+def _categories(objects: list[Shape], known: list[Category]) -> dict[str, Category]:
+    """The categories by name. Objects without a label get one."""
+    names = {c.name: dict.fromkeys(c.keypoint_names) for c in known}
+    for shape in objects:
+        if shape.label is not None:
+            names.setdefault(shape.label, {}).update(dict.fromkeys(shape.points))
+    labelled = {label: set(points) for label, points in names.items()}
+    for shape in objects:
+        if shape.label is None:
+            shared = {k: len(v.intersection(shape.points)) for k, v in labelled.items()}
+            best = max(shared, key=shared.__getitem__, default=DEFAULT_CATEGORY)
+            shape.label = best if shared.get(best) else DEFAULT_CATEGORY
+            names.setdefault(shape.label, {}).update(dict.fromkeys(shape.points))
+    # Where anything has keypoints, other boxes were drawn for some other purpose.
+    names = {label: points for label, points in names.items() if points} or names
+    given = {category.name: category for category in known}
+    last_id = max((category.id for category in known), default=0)
+    categories = {}
+    for label, points in names.items():
+        check_keypoint_count(len(points))
+        last_id += label not in given
+        category = given.get(label, Category(last_id, label, ()))
+        categories[label] = replace(category, keypoint_names=tuple(points))
+    return categories
+
+
+def _instance(shape: Shape, category: Category) -> Instance:
+    points = [shape.points.get(name, (0, 0, 0)) for name in category.keypoint_names]
+    rows = np.reshape(points, (-1, 3))
+    return Instance(
+        rows[:, :2], rows[:, 2], category.id, box=shape.box, track_id=shape.track_id
+    )
+
+
+def named_points(
+    instance: Instance, category: Category
+) -> list[tuple[str, float, float, int]]:
+    """Name, x, y and visibility of each of the category's keypoints."""
+    points, flags = np.round(instance.points, 6).tolist(), instance.visibility.tolist()
+    rows = zip(category.keypoint_names, points, flags, strict=True)
+    return [(name, x, y, flag) for name, (x, y), flag in rows]

@@ -1,0 +1,46 @@
+"""CSV as spreadsheets save it: any of three separators, and decimal commas."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable
+
+from posekit.formats.values import as_coordinate
+
+Row = tuple[int, list[str]]
+"""A line number and that line's cells."""
+
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def read_rows(text: str, separator: str) -> list[Row]:
+    """The rows that hold anything, with their cells trimmed."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}") from error
+    return [row for row in rows if any(row[1])]
+
+
+def has_decimal_commas(cells: Iterable[str], separator: str) -> bool:
+    """Whether the commas in a table's numbers can only be decimal marks."""
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    if any("." in cell for cell in marked):
+        return False
+    return separator == ";" or not all(map(_GROUPED.fullmatch, marked))
+
+
+def parse_number(cell: str, decimal_comma: bool) -> float:
+    """A cell's number, or NaN where it is empty."""
+    if cell.lower() in _MISSING:
+        return math.nan
+    if "," in cell and not decimal_comma:
+        raise ValueError(
+            f"the comma in '{cell}' could mark decimals or thousands. Save the table "
+            "with one decimal mark and no thousands separators"
+        )
+    return as_coordinate(cell.replace(",", ".").replace("\u2212", "-"))

@@ -1,0 +1,227 @@
+"""Assembling MP-100 from its annotations and whichever sources are at hand."""
+
+import filecmp
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+
+from posekit.datasets.mp100 import layout
+from posekit.datasets.mp100.annotations import (
+    Coco,
+    WantedImage,
+    read_annotations,
+    wanted_images,
+)
+from posekit.datasets.mp100.locate import Frame, Locator, assembled_locator, locator
+from posekit.datasets.mp100.sources import (
+    ANNOTATIONS_URL,
+    SOURCES,
+    Source,
+    discover_sources,
+)
+from posekit.datasets.mp100.supercategories import supercategory_splits
+from posekit.datasets.prepared import check_version, place_file, write_version
+from posekit.errors import PosekitError
+from posekit.files import atomic_path, write_json
+from posekit.formats.images import image_size
+from posekit.progress import progress_bar
+
+_SOURCE_OF = {category: s for s in SOURCES for category in s.categories}
+
+
+@dataclass
+class Tally:
+    """Counts of images, and the names of the sources that the missing ones are in."""
+
+    found: int = 0
+    missing: int = 0
+    needs: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Report:
+    """What a prepared folder holds.
+
+    Attributes:
+        added: How many images this run put in place.
+        skipped: Why each image that was there could not be used.
+    """
+
+    by_source: dict[Source, Tally]
+    by_split: dict[str, dict[str, Tally]]
+    added: int
+    skipped: list[str]
+
+
+def prepare_mp100(
+    out: Path,
+    *,
+    annotations: Path | None = None,
+    sources: Sequence[tuple[Source, Path]] = (),
+    images: Path | None = None,
+    raw: Path,
+    copy: bool = False,
+    overwrite: bool = False,
+) -> Report | None:
+    """Add what is at hand to the folder `out`; None if there is nothing at all.
+
+    Args:
+        out: The prepared folder. What it already holds is kept.
+        annotations: The official files' folder; by default they are sought in `raw`.
+        sources: Unpacked downloads, tried before those in `raw`.
+        images: A folder that is already laid out by category.
+        raw: Where to look for folders named after the sources.
+        copy: Copy the images instead of linking to them.
+        overwrite: Replace annotation files in `out` that differ from the new ones.
+    """
+    check_version(out)
+    if images and not images.is_dir():
+        raise PosekitError(f"{images} is not a folder. Check --images.")
+    sources = [*sources, *discover_sources(raw)]
+    paths = _official_paths(out, annotations, raw, overwrite)
+    if not paths and not (sources or images):
+        return None
+    if not paths:
+        raise _no_annotations(raw)
+    official = {key: read_annotations(path) for key, path in paths.items()}
+
+    write_version(out, "mp100")
+    splits = _write_annotations(out, paths, official)
+    wanted = wanted_images(official.values())
+    # `out` itself is tried because the original code keeps its images there.
+    assembled = [assembled_locator(folder) for folder in (images, out) if folder]
+    downloads = [(source, locator(source, folder)) for source, folder in sources]
+    placer = _Placer(layout.images_folder(out), copy)
+    with progress_bar(len(wanted), "Placing images", "image") as bar:
+        for image in wanted:
+            own = [f for s, f in downloads if image.category_id in s.categories]
+            placer.place(image, [*assembled, *own])
+            bar.update()
+
+    by_source = {
+        source: placer.tally(i for i in wanted if i.category_id in source.categories)
+        for source in SOURCES
+    }
+    by_split = {
+        split: {part: placer.tally(wanted_images([c])) for part, c in parts.items()}
+        for split, parts in splits.items()
+    }
+    return Report(by_source, by_split, placer.added, placer.skipped)
+
+
+def _official_paths(
+    out: Path, annotations: Path | None, raw: Path, overwrite: bool
+) -> dict[tuple[str, str], Path]:
+    def listed(*folders: Path) -> dict[tuple[str, str], Path]:
+        return {
+            (split, part): path
+            for folder in folders
+            for split, parts in layout.find_splits(folder).items()
+            for part, path in parts.items()
+            if split in layout.OFFICIAL_SPLITS
+        }
+
+    new = listed(annotations) if annotations else listed(raw, *sorted(raw.glob("*")))
+    if annotations and not new:
+        raise _no_annotations(annotations)
+    old = listed(out)
+    for key in sorted(old.keys() & new.keys()):
+        if not overwrite and not filecmp.cmp(old[key], new[key], shallow=False):
+            raise PosekitError(
+                f"{old[key]} differs from {new[key]}. Pass --overwrite to replace it."
+            )
+    paths = old | new
+    order = ((s, part) for s in layout.OFFICIAL_SPLITS for part in layout.PARTS)
+    return {key: paths[key] for key in order if key in paths}
+
+
+def _no_annotations(folder: Path) -> PosekitError:
+    return PosekitError(
+        f"{folder} holds no MP-100 annotations, such as mp100_split1_test.json. Get "
+        f"them from {ANNOTATIONS_URL} and pass their folder with --annotations."
+    )
+
+
+def _write_annotations(
+    out: Path, paths: dict[tuple[str, str], Path], official: dict[tuple[str, str], Coco]
+) -> dict[str, dict[str, Coco]]:
+    splits: dict[str, dict[str, Coco]] = {}
+    for (split, part), path in paths.items():
+        splits.setdefault(split, {})[part] = official[split, part]
+        if (target := layout.annotation_path(out, split, part)) != path:
+            with atomic_path(target) as scratch:
+                shutil.copyfile(path, scratch)
+    for split, parts in supercategory_splits(official):
+        splits[split] = parts
+        for part, coco in parts.items():
+            write_json(layout.annotation_path(out, split, part), coco, indent=None)
+    return splits
+
+
+class _Placer:
+    """Puts images of the annotated size in place, and keeps count."""
+
+    def __init__(self, folder: Path, copy: bool) -> None:
+        self._folder, self._copy = folder, copy
+        self._present: set[str] = set()
+        self.added = 0
+        self.skipped: list[str] = []
+
+    def place(self, image: WantedImage, locators: Iterable[Locator]) -> None:
+        target = self._folder / image.file_name
+        faults = []
+        if target.is_file():
+            if not (fault := _fault(target, image)):
+                if self._copy and target.is_symlink():
+                    place_file(target, target, copy=True)
+                self._present.add(image.file_name)
+                return
+            if not target.is_symlink():  # It may be the only copy.
+                self.skipped.append(f"{fault} Remove it, and run again.")
+                return
+            faults.append(fault)
+            target.unlink()
+        for candidate in (found for locate in locators for found in locate(image)):
+            if fault := _fault(candidate, image):
+                faults.append(fault)
+                continue
+            if isinstance(candidate, Frame):
+                with atomic_path(target) as scratch:
+                    Image.fromarray(candidate.pixels).save(scratch, quality=100)
+            else:
+                place_file(candidate, target, copy=self._copy)
+            self._present.add(image.file_name)
+            self.added += 1
+            return
+        self.skipped += faults[:1]
+
+    def tally(self, images: Iterable[WantedImage]) -> Tally:
+        tally = Tally()
+        for image in images:
+            if image.file_name in self._present:
+                tally.found += 1
+                continue
+            tally.missing += 1
+            if source := _SOURCE_OF.get(image.category_id):
+                tally.needs.add(source.name)
+        return tally
+
+
+def _fault(candidate: Path | Frame, image: WantedImage) -> str | None:
+    """Why a file cannot be the annotated image, if it cannot."""
+    if isinstance(candidate, Frame):
+        path, size = candidate.path, candidate.pixels.shape[1::-1]
+    else:
+        try:
+            path, size = candidate, image_size(candidate)
+        except PosekitError as error:
+            return str(error)
+    if size == image.size:
+        return None
+    return (
+        f"{path} is {size[0]} x {size[1]} when upright, but {image.file_name} was "
+        f"annotated at {image.size[0]} x {image.size[1]}."
+    )

@@ -204,6 +204,8 @@ def _instance(record: Record, size: int) -> Instance:
         facing=values.optional_text(record, "facing"),
         extra={k: v for k, v in record.items() if k not in _ANNOTATION_KEYS},
     )
+    if instance.box == (0, 0, 0, 0) and instance.labelled.any():
+        instance.box = None  # What converters write when they have none.
     if record.get("keypoint_scores"):
         scores = values.as_rows(record["keypoint_scores"], "keypoint_scores", 1)[:, 0]
         if len(scores) != size:

@@ -1,9 +1,11 @@
 """From any format that posekit reads to any that it writes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from posekit.files import refuse_overwrite
+from posekit.formats.images import ImageFinder
 from posekit.formats.persons import as_people
 from posekit.formats.reading import read_labels
 from posekit.formats.writing import (
@@ -12,6 +14,8 @@ from posekit.formats.writing import (
     write_labels,
     write_poses,
 )
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,14 @@ def convert_file(
         write_poses(labels, out, format)
     else:
         write_labels(labels, out, format, images_dir)
+        finder = ImageFinder(labels, images_dir)
+        missing = [i for i in labels.images if i.file_name and not finder.exists(i)]
+        if missing:
+            logger.info(
+                "%d of the images were not found, such as '%s'. Their names are kept; "
+                "--images DIR says where to look.",
+                *(len(missing), missing[0].file_name),
+            )
     instances = sum(
         format == "coco" or bool(instance.labelled.any())
         for _, instance in labels.instances()

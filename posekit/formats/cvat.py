@@ -1,13 +1,14 @@
 """CVAT's XML 1.1: "for images" both ways, and "for video" to read."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from posekit.files import atomic_path
 from posekit.formats import values
+from posekit.formats.paths import base_name, name_parts
 from posekit.formats.shapes import Shape, assemble, named_points
 from posekit.formats.text import parse_xml, xml_text
 from posekit.formats.values import as_coordinate, as_flag, as_integer, at
@@ -15,6 +16,8 @@ from posekit.poses import Category, ImageEntry, LabelSet
 
 # A CVAT skeleton has no box, and its label cannot also be a rectangle's.
 _BOX_SUFFIX = "_box"
+# An image's name may not lead out of the dataset, so such a path is kept beside it.
+_PATH = "path"
 
 
 def parse(root: Element, path: Path) -> LabelSet:
@@ -23,7 +26,9 @@ def parse(root: Element, path: Path) -> LabelSet:
     for number, element in enumerate(root.findall("image"), 1):
         with at(f"image '{element.get('name', number)}'"):
             size = values.as_size(element.get("width"), element.get("height"))
-            image = ImageEntry(number, element.attrib["name"], *size)
+            image = ImageEntry(
+                number, element.get(_PATH) or element.attrib["name"], *size
+            )
             shapes = [_shape(child, child.attrib) for child in element]
             frames.append((image, [shape for shape in shapes if shape is not None]))
     frames += _tracked_frames(root, len(frames))
@@ -114,12 +119,20 @@ def _points(element: Element) -> list[tuple[float, float, int]]:
 
 
 def write(labels: LabelSet, path: Path) -> None:
+    namesakes = Counter(base_name(image.file_name).name for image in labels.images)
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write('<?xml version="1.0" encoding="utf-8"?>\n')
         file.write("<annotations>\n  <version>1.1</version>\n")
         file.write(_text(_meta(labels)))
         for index, image in enumerate(labels.images):
-            file.write(_text(_image_element(index, image, labels)))
+            element = _image_element(index, image, labels)
+            parts = name_parts(image.file_name)
+            if ".." in parts or PureWindowsPath(image.file_name).root:
+                name = base_name(image.file_name).name
+                inside = "/".join(part for part in parts if part != "..")
+                element.set("name", name if namesakes[name] == 1 else inside)
+                element.set(_PATH, image.file_name)
+            file.write(_text(element))
         file.write("</annotations>\n")
 
 

@@ -16,7 +16,8 @@ from posekit.errors import PosekitError
 from posekit.files import atomic_path
 from posekit.formats import tables, values
 from posekit.formats.export import with_distinct_names
-from posekit.formats.paths import name_parts, walk_files
+from posekit.formats.images import IMAGE_SUFFIXES
+from posekit.formats.paths import base_name, name_parts, walk_files
 from posekit.formats.text import escape_cell, read_text, read_yaml, unescape_cell
 from posekit.formats.video import is_video
 from posekit.limits import MAX_POINTS, check_limit
@@ -107,7 +108,8 @@ def _read_table(text: str, path: Path) -> _Table:
     columns = _columns(header)
     used = [i for parts in columns.values() for c in parts.values() for i in c.values()]
     first, width = min(used), max(used) + 1
-    check_limit(len(body) * len(used) // 2, MAX_POINTS, "keypoints in all", path)
+    body = [(line, row) for line, row in body if not _is_remark(row)]
+    check_limit(len(body) * width // 2, MAX_POINTS, "keypoints in all", path)
     cells = (cell for _, row in body for cell in row[first:width])
     decimal_comma = tables.has_decimal_commas(cells, start[1])
     numbers = np.full((len(body), width), np.nan)
@@ -126,6 +128,13 @@ def _read_table(text: str, path: Path) -> _Table:
     return _Table(columns, images, numbers)
 
 
+def _is_remark(row: list[str]) -> bool:
+    """Whether a row holds words alone, rather than an image or a frame number."""
+    cells = [cell for cell in row if cell]
+    named = cells[0].isdecimal() or base_name(cells[0]).suffix.lower() in IMAGE_SUFFIXES
+    return len(cells) == 1 and not named
+
+
 def _split_header(
     rows: list[tables.Row],
 ) -> tuple[dict[str, list[str]], list[tables.Row]]:
@@ -136,7 +145,7 @@ def _split_header(
         if title in _HEADERS:
             if header.setdefault(title, row) != row:
                 raise ValueError(f"line {line} starts a second, different header")
-        elif "coords" in header and not title.startswith("#"):
+        elif "coords" in header:
             body.append((line, row))
     if "bodyparts" not in header or "coords" not in header:
         raise ValueError("its header needs the rows 'bodyparts' and 'coords'")

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -66,6 +67,10 @@ def relocated(
     names = UniqueNames()
     saved: dict[int, str] = {}
 
+    @lru_cache
+    def way_to(folder: Path) -> str:
+        return relative_name(folder / "_", home).removesuffix("_")
+
     def change(index: int, entry: ImageEntry) -> ImageEntry:
         if labels.source is None and images_dir is None:
             path = Path(entry.file_name) if is_file(Path(entry.file_name)) else None
@@ -77,8 +82,9 @@ def relocated(
         framed = entry.frame is not None and suffix.lower() not in IMAGE_SUFFIXES
         unpack = inside or (not keep_videos and (framed or not entry.file_name))
         if not unpack and not gather:
-            name = entry.file_name if path is None else _name_from(home, path, entry)
-            return replace(entry, file_name=name)
+            if path is None or _is_same(home / entry.file_name, path):
+                return entry
+            return replace(entry, file_name=way_to(path.parent) + path.name)
         if index not in saved:
             stem = names.stem(entry.file_name, entry.frame if framed else None)
             if unpack or suffix.lower() not in IMAGE_SUFFIXES:
@@ -101,18 +107,13 @@ def _sized(entry: ImageEntry, finder: ImageFinder) -> ImageEntry:
         return entry
     try:
         width, height = finder.size(entry)
-    except (
-        PosekitError
-    ):  # The labels are still good; `require_size` says if it matters.
+    except PosekitError:  # The labels are still good, and few formats need a size.
         return entry
     return replace(entry, width=width, height=height)
 
 
-def _name_from(home: Path, path: Path, entry: ImageEntry) -> str:
-    """The entry's own name if that still leads to `path`, else a relative one."""
-    if is_file(home / entry.file_name) and (home / entry.file_name).samefile(path):
-        return entry.file_name
-    return relative_name(path, home)
+def _is_same(candidate: Path, path: Path) -> bool:
+    return is_file(candidate) and candidate.samefile(path)
 
 
 def _png(pixels: np.ndarray) -> bytes:
@@ -147,6 +148,13 @@ def with_distinct_names(labels: LabelSet) -> LabelSet:
         return replace(entry, instances=[i for i in entry.instances if not i.crowd])
 
     return replace(labels, categories=categories, images=_Mapped(labels.images, change))
+
+
+def check_sizes(labels: LabelSet, images_dir: str | Path | None, format: str) -> None:
+    """Refuse labels with an image of unknown size, before anything is copied."""
+    finder = ImageFinder(labels, images_dir)
+    for entry in labels.images:
+        require_size(_sized(entry, finder), format)
 
 
 def require_size(entry: ImageEntry, format: str) -> tuple[int, int]:

@@ -94,8 +94,22 @@ def _regions(task: Record) -> list[Record]:
     return as_records(done[-1].get("result"), "result") if done else []
 
 
+def _owners(regions: list[Record]) -> dict[str, str]:
+    """By id, the region that each point is nested in or related to, and those too."""
+    kinds = {as_text(r.get("id"), "id"): r.get("type") for r in regions}
+    owners: dict[str, str] = {}
+    for region in regions:
+        ends = [as_text(region.get(key), key) for key in ("from_id", "to_id")]
+        nested = [as_text(region.get(key), key) for key in ("id", "parentID")]
+        for point, owner in (nested, ends, ends[::-1]):
+            tied = kinds.get(owner) == "rectanglelabels" or [point, owner] == nested
+            if owner and tied and kinds.get(point) == "keypointlabels":
+                owners |= {point: owner, owner: owner}
+    return owners
+
+
 def _shapes(regions: list[Record], image: ImageEntry) -> Iterator[Shape]:
-    parents = {as_text(region.get("parentID"), "parentID") for region in regions} - {""}
+    owners = _owners(regions)
     for region in regions:
         value = region.get("value") or {}
         kind = next(
@@ -109,10 +123,9 @@ def _shapes(regions: list[Record], image: ImageEntry) -> Iterator[Shape]:
             raise ValueError(f"'{label}' has no original_width and original_height")
         image.width, image.height = size
         # image_rotation only turns the view: coordinates stay those of the file.
-        scale = np.divide(size, 100)
+        scale = np.array(size, dtype=float) / 100
         x, y = (scale * [as_coordinate(value["x"]), as_coordinate(value["y"])]).tolist()
-        own = as_text(region.get("id"), "id")
-        group = own if own in parents else values.optional_text(region, "parentID")
+        group = owners.get(as_text(region.get("id"), "id"))
         if kind == "keypointlabels":
             hidden = _HIDDEN in ((region.get("meta") or {}).get("text") or ())
             yield Shape(points={label: (x, y, 1 if hidden else 2)}, group=group)
@@ -122,7 +135,7 @@ def _shapes(regions: list[Record], image: ImageEntry) -> Iterator[Shape]:
             corners = complex(x, y) + turn * (sides @ [[0, 1, 0, 1], [0, 0, 1j, 1j]])
             xs, ys = corners.real, corners.imag
             box = values.box_from_corners([xs.min(), ys.min(), xs.max(), ys.max()])
-            yield Shape(label, box, group=own if own in parents else None)
+            yield Shape(label, box, group=group)
 
 
 def write(labels: LabelSet, path: Path) -> None:

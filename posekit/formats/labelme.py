@@ -1,6 +1,7 @@
 """labelme: a JSON file per image, with points for keypoints and rectangles."""
 
 import json
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,15 @@ from posekit.formats import coco, values
 from posekit.formats.export import staged_folder
 from posekit.formats.paths import UniqueNames, is_file, name_parts
 from posekit.formats.shapes import Shape, assemble, named_points
-from posekit.formats.values import as_records, as_text, at
+from posekit.formats.values import as_name, as_records, as_text, at
 from posekit.poses import Category, ImageEntry, LabelSet
+
+logger = logging.getLogger(__name__)
 
 # labelme keeps keys that it does not know, so order and skeletons survive editing.
 _CATEGORIES = "keypoint_categories"
 _HIDDEN = "occluded"
+_OTHER_SHAPES = ("polygon", "circle", "line", "linestrip", "mask", "rotation")
 
 
 def matches(data: Any) -> bool:
@@ -29,10 +33,10 @@ def parse(data: dict[str, Any], path: Path) -> LabelSet:
 
 def parse_files(files: Iterable[tuple[Path, dict[str, Any]]], home: Path) -> LabelSet:
     """Read files at any depth under `home` as one label set."""
-    frames = []
+    frames: list[tuple[ImageEntry, list[Shape]]] = []
     known: dict[str, Category] = {}
     for path, data in files:
-        with at(path.name):
+        with at(f"in {path.name}"):
             own = path.relative_to(home)
             name = as_text(data.get("imagePath"), "imagePath")
             if len(own.parts) > 1 and not Path(name).is_absolute():
@@ -51,10 +55,12 @@ def parse_files(files: Iterable[tuple[Path, dict[str, Any]]], home: Path) -> Lab
 
 
 def _shape(record: dict[str, Any]) -> Shape | None:
-    kind = record.get("shape_type")
+    kind = as_name(record.get("shape_type"), "shape_type").lower() or "polygon"
     if kind not in ("point", "rectangle"):
+        if kind not in _OTHER_SHAPES:
+            logger.warning("Left out a labelme shape of the unknown type '%s'.", kind)
         return None
-    label = as_text(record["label"], "label").strip()
+    label = as_name(record["label"], "label")
     group = values.optional_text(record, "group_id")
     points = values.as_rows(record["points"], f"the points of '{label}'", 2)
     if not len(points):
@@ -63,7 +69,7 @@ def _shape(record: dict[str, Any]) -> Shape | None:
         box = values.box_from_corners([*points.min(axis=0), *points.max(axis=0)])
         track = values.optional_integer(record, "track_id")
         return Shape(label, box, group=group, track_id=track)
-    x, y = map(values.as_coordinate, points[0])
+    x, y = map(values.as_coordinate, points[0].tolist())
     hidden = values.as_flag((record.get("flags") or {}).get(_HIDDEN))
     return Shape(points={label: (x, y, 1 if hidden else 2)}, group=group)
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
@@ -46,9 +47,10 @@ def read_image(path: str | Path, data: bytes | None = None) -> np.ndarray:
     """
     with _open(Path(path), data) as image:
         turn = _UPRIGHT.get(_orientation(image))
+        layout = str(getattr(image, "tile", [])[:1])
         if image.mode.startswith(("I", "F")):
             image = Image.fromarray(to_8_bits(np.asarray(image)))
-        elif image.mode.startswith("RGB") and ";16" in str(image.tile[:1]):
+        elif image.mode.startswith("RGB") and ";16" in layout:
             image = _deep_colour(data or Path(path).read_bytes())
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
@@ -75,7 +77,7 @@ def write_image(
     chunks = PngImagePlugin.PngInfo()
     for key, value in (text or {}).items():
         chunks.add_text(key, value)
-    options = {
+    options: dict[str, dict[str, Any]] = {
         "PNG": {"pnginfo": chunks, "compress_level": 3},
         "JPEG": {"quality": 95},
         "WEBP": {"quality": 95},
@@ -104,7 +106,9 @@ def _deep_colour(data: bytes) -> Image.Image:
     if values is None:
         raise ValueError("its 16-bit data is damaged")
     colour = to_8_bits(values[..., 2::-1])
-    return Image.fromarray(np.dstack([colour, (values[..., 3:] >> 8).astype(np.uint8)]))
+    return Image.fromarray(
+        np.dstack([colour, (values[..., 3:] // 256).astype(np.uint8)])
+    )
 
 
 def _orientation(image: Image.Image) -> int:

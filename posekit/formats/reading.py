@@ -166,6 +166,13 @@ def _read_file(path: Path, images_dir: Path | None, skipped: list[str]) -> Label
         return _read_yolo_file(path, images_dir, skipped)
     if path.suffix.lower() in (".yaml", ".yml"):
         return _read_yaml(path, images_dir, skipped)
+    if path.suffix.lower() == ".json":  # For the place of its fault.
+        parse_json(text, path)
+    if path.suffix.lower() == ".csv":
+        raise PosekitError(
+            f"{path} is not a DeepLabCut table, whose first column starts with the "
+            "rows scorer, bodyparts and coords."
+        )
     raise PosekitError(f"{path} is in no format that posekit knows. {_KNOWN}")
 
 
@@ -217,6 +224,7 @@ def _read_folder(folder: Path, images_dir: Path | None, skipped: list[str]) -> L
     main = [
         *(path for path in named if path.is_file()),
         *filter(None, [yolo.find_config(folder)]),
+        *folder.glob("data.yaml"),
         *sorted(folder.glob("CollectedData*.csv")),
         *(
             folder.glob("config.yaml")

@@ -1,13 +1,14 @@
 """Instances out of the separate named points and boxes that drawing tools save."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from posekit.formats.paths import folded
 from posekit.formats.values import at, check_keypoint_count
 from posekit.limits import MAX_POINTS, MAX_UNGROUPED, check_limit
 from posekit.poses import Box, Category, ImageEntry, Instance, LabelSet
@@ -49,6 +50,7 @@ def assemble(
             *(path, len(guessed), guessed[0]),
         )
     everything = [shape for _, objects in joined for shape in objects]
+    _unify_spellings(everything, known)
     categories = _categories(everything, known)
     sizes = {name: category.num_keypoints for name, category in categories.items()}
     total = sum(sizes.get(shape.label or "", 0) for shape in everything)
@@ -147,6 +149,32 @@ def _match(
         (marks[r], boxes[c]) for r, c in zip(rows, columns, strict=True) if near[r, c]
     ]
     return pairs, bool(((outside == 0).sum(axis=1) <= 1).all())
+
+
+def _unify_spellings(objects: list[Shape], known: list[Category]) -> None:
+    """Treat "Nose" as "nose", unless a category or an object has both."""
+    labels: dict[str, str] = {}
+    names: dict[tuple[str, str], str] = {}
+    for category in known:
+        labels.setdefault(_plain(category.name), category.name)
+        for name in category.keypoint_names:
+            names.setdefault((category.name, _plain(name)), name)
+    listed = {category.name for category in known}
+    together = {c.keypoint_names for c in known} | {tuple(s.points) for s in objects}
+    counts = (Counter(map(_plain, group)) for group in together)
+    apart = {name for count in counts for name in count if count[name] > 1}
+    for shape in objects:
+        if shape.label is not None and shape.label not in listed:
+            shape.label = labels.setdefault(_plain(shape.label), shape.label)
+        label = shape.label or ""
+        shape.points = {
+            n if _plain(n) in apart else names.setdefault((label, _plain(n)), n): point
+            for n, point in shape.points.items()
+        }
+
+
+def _plain(name: str) -> str:
+    return " ".join(folded(name).split())
 
 
 def _categories(objects: list[Shape], known: list[Category]) -> dict[str, Category]:

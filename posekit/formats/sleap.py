@@ -103,8 +103,9 @@ def write(labels: LabelSet, path: Path) -> None:
         for c in labels.categories
     }
     images = list(labels.images)
-    track_ids = {i.track_id for image in images for i in image.instances}
-    tracks = {n: sleap_io.Track(f"track_{n}") for n in sorted(track_ids - {None})}
+    found = (instance.track_id for image in images for instance in image.instances)
+    track_ids = sorted({track for track in found if track is not None})
+    tracks: dict[Any, Any] = {n: sleap_io.Track(f"track_{n}") for n in track_ids}
     frames = []
     for image, place in zip(
         images, _places(sleap_io, images, path.parent), strict=True
@@ -126,7 +127,7 @@ def _places(
     sleap_io: Any, images: list[ImageEntry], home: Path
 ) -> list[tuple[Any, int]]:
     """Each entry's video and frame. Still images of one size form one video."""
-    files = defaultdict(list)
+    files: dict[tuple[Any, ...], list[str]] = defaultdict(list)
     places = []
     for image in images:
         # SLEAP resolves a relative path from wherever it was started.

@@ -27,10 +27,10 @@ def parse(data: Any, path: Path) -> LabelSet:
     for number, record in enumerate(as_records(_unwrapped(data), "the results"), 1):
         with at(f"result {number}"):
             instance = _instance(record)
-            name = values.as_text(record.get("name"), "name") or "person"
+            name = values.as_name(record.get("name"), "name") or "person"
             size, new_id = len(instance.points), len(categories) + 1
             category = persons.unnamed_category(size, new_id)
-            if name != category.name:
+            if name.lower() != category.name:
                 numbers = tuple(str(index) for index in range(size))
                 category = Category(new_id, name, numbers)
             category_id = categories.setdefault(name, category).id

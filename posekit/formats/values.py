@@ -70,6 +70,11 @@ def as_text(value: Any, name: str) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
+def as_name(value: Any, name: str) -> str:
+    """Text that someone typed as a name, with its spaces tidied."""
+    return " ".join(as_text(value, name).split())
+
+
 def as_number(value: Any, name: str, limit: float = math.inf) -> float:
     try:
         number = float(value)
@@ -176,7 +181,7 @@ def as_coordinate(value: Any) -> float:
     return as_number(value, "a coordinate", MAX_COORDINATE)
 
 
-def as_size(width: Any, height: Any) -> tuple[int, int] | tuple[None, None]:
+def as_size(width: Any, height: Any) -> tuple[int | None, int | None]:
     """An image's size. Tools write 0, -1 or null where they do not know it."""
     width = round(as_number(width or 0, "width"))
     height = round(as_number(height or 0, "height"))
@@ -191,24 +196,25 @@ def as_size(width: Any, height: Any) -> tuple[int, int] | tuple[None, None]:
 
 def labelled_instance(rows: np.ndarray, **fields: Any) -> Instance:
     """An instance from (K, 3) x, y and COCO's flag, or a confidence in its place."""
-    flags = np.nan_to_num(rows[:, 2])
-    if (flags != np.floor(flags)).any():
-        return _instance(rows, 2 * (flags > 0), **{"scores": flags, **fields})
-    return _instance(rows, np.clip(flags, 0, 2), **fields)
+    points, flags = _split(rows)
+    if any(flag % 1 for flag in set(flags.tolist())):
+        return Instance(points, 2 * (flags > 0), scores=flags, **fields)
+    return Instance(points, np.minimum(np.maximum(flags, 0), 2), **fields)
 
 
 def estimated_instance(rows: np.ndarray, **fields: Any) -> Instance:
     """An instance from (K, 3) x, y and confidence, or COCO's flag in its place."""
-    scores = np.nan_to_num(rows[:, 2])
-    if (scores == 2).any() and np.isin(scores, (0, 1, 2)).all():
-        return _instance(rows, scores, **fields)
-    return _instance(rows, 2 * (scores > 0), scores=scores, **fields)
+    points, scores = _split(rows)
+    if {2} <= set(scores.tolist()) <= {0, 1, 2}:
+        return Instance(points, scores, **fields)
+    return Instance(points, 2 * (scores > 0), scores=scores, **fields)
 
 
-def _instance(rows: np.ndarray, visibility: np.ndarray, **fields: Any) -> Instance:
-    missing = np.isnan(rows[:, :2]).any(axis=1)
-    points = np.where(missing[:, None], 0.0, rows[:, :2])
-    return Instance(points, np.where(missing, 0, visibility), **fields)
+def _split(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points and the third column, zero in the rows that lack a number."""
+    if math.isnan(rows.sum()):
+        rows = np.where(np.isnan(rows).any(axis=1, keepdims=True), 0.0, rows)
+    return rows[:, :2].copy(), rows[:, 2].copy()
 
 
 def confidence_rows(instance: Instance) -> np.ndarray:

@@ -16,7 +16,7 @@ from posekit.formats import (
     yolo,
 )
 from posekit.formats.embedded import import_sleap_io
-from posekit.formats.export import relocated, with_distinct_names
+from posekit.formats.export import check_sizes, relocated, with_distinct_names
 from posekit.formats.persons import as_people
 from posekit.poses import LabelSet
 
@@ -118,6 +118,7 @@ def write_labels(
     if format == "labelme" and not labelme.is_one_file(labels, path):
         home = stills = path
     elif format == "yolo":
+        check_sizes(labels, images_dir, "YOLO")
         home = yolo.config_path(path).parent
         stills, gather = home / yolo.IMAGES, True
     elif (

@@ -34,7 +34,7 @@ def points(labels):
         TABLE.replace("nose,nose,tail,tail", "nose,,tail,").replace(
             ",,\n", ",NaN,NaN\n"
         ),
-        TABLE.replace("2.25,,", "2.25"),
+        TABLE.replace("2.25,,", "2.25") + "Checked on Monday,,,,\n",
     ],
 )
 def test_deeplabcut_from_spreadsheets(text, save):
@@ -131,6 +131,15 @@ def test_points_find_their_objects(shapes, expected, save):
     assert points(read_labels(save("a.json", labelme(*shapes)))) == expected
 
 
+@pytest.mark.parametrize(
+    ("second", "names"), [([" Nose"], ("nose",)), (["Nose", "nose"], ("nose", "Nose"))]
+)
+def test_letter_case_of_typed_names(second, names, save):
+    shapes = [("nose", (1, 2), 0), *((name, (3, 4), 1) for name in second)]
+    labels = read_labels(save("a.json", labelme(*shapes)))
+    assert labels.categories[0].keypoint_names == names
+
+
 def test_points_that_cannot_be_told_apart(save):
     with pytest.raises(PosekitError, match="2 points named 'a' belong to no object"):
         read_labels(save("a.json", labelme(("a", (1, 2)), ("a", (5, 6)))))
@@ -188,6 +197,28 @@ def test_label_studio_exports(save):
             "my cat.png",
             [[[20, 50]]],
         )
+
+
+def test_label_studio_relations_tie_points_to_boxes(save):
+    size = {"original_width": 100, "original_height": 100}
+    regions = []
+    for x, own, other in ((0, "a", "b"), (50, "b", "a")):
+        box = {"x": x, "y": 0, "width": 40, "height": 40, "rectanglelabels": ["m"]}
+        point = {"x": x + 5, "y": 5, "keypointlabels": ["nose"]}
+        regions += [
+            size | {"id": own, "type": "rectanglelabels", "value": box},
+            size | {"id": f"p{x}", "type": "keypointlabels", "value": point},
+            {"type": "relation", "from_id": f"p{x}", "to_id": other},
+        ]
+    task = {"data": {"image": "a.png"}, "annotations": [{"result": regions}]}
+    found = read_labels(save("l.json", [task])).images[0].instances
+    assert sorted((i.box[0], i.points[0, 0]) for i in found) == [(0, 55), (50, 5)]
+
+
+def test_cvat_names_stay_inside_the_dataset(dataset, save, picture, tmp_path):
+    picture("a.png")
+    write_labels(read_labels(save("l.json", dataset)), tmp_path / "out/l.xml")
+    assert 'name="a.png"' in (tmp_path / "out/l.xml").read_text()
 
 
 def test_yolo_takes_sizes_from_images(save, picture, tmp_path):

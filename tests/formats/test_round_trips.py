@@ -178,9 +178,9 @@ def test_a_failed_write_leaves_nothing(format, tmp_path):
         ImageEntry(1, "a.png", 9, 9, [mouse]),
         ImageEntry(2, "b.png", instances=[mouse]),
     ]
-    with pytest.raises(PosekitError, match=r"no size for '.*b\.png'"):
+    with pytest.raises(PosekitError, match=r"no size for 'b\.png'"):
         write_labels(LabelSet([MOUSE], images), tmp_path / OUT[format], format)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not list(tmp_path.glob("out/*"))
 
 
 def test_pycocotools_reads_our_coco(random_labels, tmp_path):

@@ -1,0 +1,1 @@
+"""What train.py's stages are made of."""

@@ -1,3 +1,145 @@
+"""`posekit generate`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
 import typer
+from typer import Option
+
+from . import console, options
+from .draw import Size
 
 commands = typer.Typer()
+
+
+def _model(summary: str, **more: Any) -> Any:
+    return Option(help=summary, rich_help_panel="Models", **more)
+
+
+def _sampling(summary: str, **more: Any) -> Any:
+    return Option(help=summary, rich_help_panel="Sampling", **more)
+
+
+Base = Annotated[
+    str | None,
+    _model("sd15 (the default), sdxl, a hub id, a folder or a checkpoint file."),
+]
+ControlNet = Annotated[
+    str | None,
+    _model("A hub id, folder or file, or none. By default the base's OpenPose one."),
+]
+
+
+@commands.command(
+    epilog='Example: posekit generate --pose pose.json --prompt "two dancers" '
+    '--person-prompt "a woman in red" --person-prompt "a man in a suit" --out dance.png'
+)
+def generate(
+    pose: Annotated[
+        Path, Option(help="A pose file, OpenPose JSON, a COCO dataset or a photograph.")
+    ],
+    prompt: Annotated[str, Option(help="The whole scene.")] = "",
+    person_prompt: Annotated[
+        list[str] | None,
+        Option(help="One person. Repeat it in the order that `draw --numbers` shows."),
+    ] = None,
+    person_prompts: Annotated[
+        bool, Option(help="Whether to use the prompts that people have in the file.")
+    ] = True,
+    negative_prompt: Annotated[str, Option(help="What to steer away from.")] = "",
+    facing: Annotated[
+        Literal["auto", "keep"],
+        Option(help="auto draws and describes people who show their back as such."),
+    ] = "auto",
+    out: Annotated[
+        Path | None, Option(help="An image, or a folder. By default under outputs/.")
+    ] = None,
+    size: Size = None,
+    count: Annotated[int, Option(min=1, max=100_000, help="Images of each pose.")] = 1,
+    side_by_side: Annotated[
+        bool,
+        Option("--side-by-side", help="Also save each image beside its skeletons."),
+    ] = False,
+    overwrite: options.Overwrite = False,
+    seed: Annotated[int, _sampling("Of the first image; later ones count up.")] = 0,
+    steps: Annotated[int, _sampling("Denoising steps.")] = 20,
+    guidance: Annotated[float, _sampling("How hard to follow the prompts.")] = 7.5,
+    control_scale: Annotated[float, _sampling("The ControlNet's strength.")] = 1.0,
+    scheduler: Annotated[
+        str,
+        _sampling(
+            "ddim, dpm++, dpm++-karras, euler, euler-a, lcm, pndm, unipc, model."
+        ),
+    ] = "unipc",
+    batch_size: Annotated[
+        int | None, _sampling("Images at once. By default 4 on CUDA, else 1.", min=1)
+    ] = None,
+    base: Base = None,
+    controlnet: ControlNet = None,
+    adapter: Annotated[
+        Path | None, _model("A run of `train controlpose`; it brings its own models.")
+    ] = None,
+    lora: Annotated[
+        list[str] | None, _model("May be repeated.", metavar="NAME[:STRENGTH]")
+    ] = None,
+    sticks: Annotated[
+        Literal["openpose", "xinsir"] | None,
+        _model("How to draw skeletons. By default xinsir for SDXL."),
+    ] = None,
+    detector: Annotated[str | None, _model("Finds the people in a photograph.")] = None,
+    estimator: Annotated[str | None, _model("Finds their keypoints.")] = None,
+    offload: Annotated[
+        bool,
+        Option(
+            "--offload",
+            "--cpu-offload",
+            help="Keep idle models out of the GPU's memory.",
+            rich_help_panel="Models",
+        ),
+    ] = False,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+) -> None:
+    """Make images of people in given poses."""
+    from posekit.controlpose.outputs import plan_outputs, write_generated
+    from posekit.controlpose.shots import (
+        Sampling,
+        check_request,
+        parse_size,
+        plan_shots,
+    )
+    from posekit.controlpose.sources import load_poses
+
+    canvas = parse_size(size)
+    sampling = Sampling(
+        steps=steps,
+        guidance=guidance,
+        negative_prompt=negative_prompt,
+        control_scale=control_scale,
+        facing=facing,
+    )
+    poses = load_poses(pose, detector=detector, estimator=estimator, device=device)
+    poses = poses.prompted(prompt, person_prompt or (), use_own=person_prompts)
+    check_request(poses, canvas, seed, count)
+    outputs = plan_outputs(
+        poses, out, count=count, side_by_side=side_by_side, overwrite=overwrite
+    )
+
+    # Only now, so that a mistake above is reported before torch's slow import.
+    from posekit.controlpose.generator import PoseGenerator
+
+    generator = PoseGenerator.from_pretrained(
+        base,
+        controlnet,
+        adapter,
+        loras=lora or (),
+        scheduler=scheduler,
+        sticks=sticks,
+        device=device,
+        precision=precision,
+        offload=offload,
+    )
+    shots = plan_shots(poses, generator.native_size, canvas, seed, count)
+    withheld = write_generated(generator, poses, shots, outputs, sampling, batch_size)
+    console.say(outputs.summary)
+    console.finish(withheld)

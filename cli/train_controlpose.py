@@ -1,3 +1,73 @@
+"""`posekit train controlpose`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Option
+
+from . import console, options
+from .generate import Base, ControlNet
 
 commands = typer.Typer()
+
+
+@commands.command(
+    "controlpose",
+    epilog="Example: posekit train controlpose --data data/humanart "
+    "--recipe controlpose-humanart --out runs/humanart",
+)
+def train_controlpose(
+    data: Annotated[
+        Path, Option(help="A prepared folder, or COCO keypoints with captions.")
+    ],
+    val_data: Annotated[
+        Path | None, Option(help="By default the folder's val.json, else a hold-out.")
+    ] = None,
+    images: options.Images = None,
+    base: Base = None,
+    controlnet: ControlNet = None,
+    recipe: Annotated[
+        str | None,
+        Option(
+            help="A TOML file, or controlpose-humanart (the default), "
+            "controlpose-laion-human, controlpose-sdxl or controlpose-figures."
+        ),
+    ] = None,
+    steps: options.Steps = None,
+    assignments: options.Assignments = None,
+    out: Annotated[Path, Option(help="The run's folder.")] = Path("runs/controlpose"),
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    device: options.Device = None,
+) -> None:
+    """Train the pose adapter on a frozen Stable Diffusion."""
+    from posekit.controlpose.recipe import choose_recipe
+    from posekit.controlpose.training import train_controlpose
+    from posekit.datasets.prepared import labels_file
+    from posekit.runtime.runs import Run
+
+    run = Run(out)
+    if val_data is None and (data / "val.json").is_file():
+        val_data = data
+    progress, skipped = train_controlpose(
+        labels_file(data, "train"),
+        choose_recipe(recipe, assignments or (), steps, run if resume else None),
+        run,
+        val_data=labels_file(val_data, "val") if val_data else None,
+        images=images,
+        base=base,
+        controlnet=controlnet,
+        device=device,
+        resume=resume,
+        overwrite=overwrite,
+    )
+    if progress.interrupted:
+        console.say(f"Stopped and saved at step {progress.step}. Go on with --resume.")
+    else:
+        console.say(
+            f"Trained {progress.step} steps; the lowest validation loss was "
+            f"{progress.best['loss']:.4f}, at step {progress.best_step}.\n"
+            f"Next: posekit generate --pose pose.json --adapter {out}"
+        )
+    console.finish(skipped)

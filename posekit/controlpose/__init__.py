@@ -1,0 +1,1 @@
+"""Images of people in given poses: a frozen Stable Diffusion, steered by hooks."""

@@ -1,0 +1,257 @@
+"""`PoseGenerator`: images of people in given poses."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, get_args
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from posekit import __version__
+from posekit.controlpose import base as models
+from posekit.controlpose import weights
+from posekit.controlpose.guide import Facing, Guide, make_guide
+from posekit.controlpose.recipe import MODEL, Recipe
+from posekit.controlpose.sampler import Sampler
+from posekit.controlpose.shots import Sampling, Shot, Size, plan_shots
+from posekit.controlpose.skeleton import Sticks
+from posekit.controlpose.sources import load_poses
+from posekit.errors import unknown_name
+from posekit.poses import LabelSet
+from posekit.progress import progress_bar
+from posekit.runtime.device import ShrinkingBatches, pick_device
+from posekit.runtime.recipes import build_recipe
+from posekit.runtime.runs import Run
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray  # (height, width, 3) RGB
+    skeletons: np.ndarray  # what the ControlNet was shown, at the same size
+    settings: str  # JSON: how to make this picture again
+    withheld: bool  # blacked out by the model's safety checker
+
+
+class PoseGenerator:
+    """Stable Diffusion, steered by poses. Build one with `from_pretrained`.
+
+    Example:
+        generator = PoseGenerator.from_pretrained()
+        [image] = generator.generate("pose.json", "two dancers on a stage")
+    """
+
+    def __init__(
+        self, sampler: Sampler, sticks: Sticks, origin: dict[str, Any]
+    ) -> None:
+        self._sampler, self._sticks, self._origin = sampler, sticks, origin
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        base: str | Path | None = None,
+        controlnet: str | Path | None = None,
+        adapter: str | Path | None = None,
+        *,
+        loras: Iterable[str | Path] = (),
+        scheduler: str = "unipc",
+        sticks: Sticks | None = None,
+        device: str | None = None,
+        precision: str = "auto",
+        offload: bool = False,
+    ) -> "PoseGenerator":
+        """Load the models, downloading those that are hub ids on first use.
+
+        Args:
+            base: A hub id, folder or checkpoint file, or "sd15" or "sdxl". By default
+                the adapter's, else SD1.5.
+            controlnet: Likewise, or "none". By default the adapter's, else the public
+                OpenPose ControlNet for the base.
+            adapter: A run of `posekit train controlpose`.
+            loras: Each a hub id, folder or file, with an optional ":STRENGTH".
+            scheduler: ddim, dpm++, dpm++-karras, euler, euler-a, lcm, pndm, unipc, or
+                "model" for the base's own.
+            sticks: How the ControlNet wants skeletons drawn; by default told from it.
+            precision: "auto" is fp16 on CUDA, else fp32.
+            offload: Keep models in host memory except while they run.
+        """
+        models.check_scheduler(scheduler)
+        if sticks not in (None, *get_args(Sticks)):
+            raise unknown_name("sticks", str(sticks), get_args(Sticks))
+        place = pick_device(device)
+        dtype = models.generation_dtype(precision, place)
+        run = None if adapter is None else Run(adapter)
+        config = run.config(MODEL) if run else {}
+        pipeline, name = models.load_base(base or config.get("base", "sd15"), dtype)
+        if run:
+            weights.check_fit(run, config, pipeline, name)
+        if not controlnet:
+            controlnet, sticks = (
+                config.get("controlnet"),
+                sticks or config.get("sticks"),
+            )
+        pipeline, control = models.load_controlnet(pipeline, name, controlnet, dtype)
+        loras = [str(lora) for lora in loras]
+        models.fuse_loras(pipeline, loras)
+        models.set_scheduler(pipeline, scheduler)
+        trained = None
+        if run:
+            parts = weights.trained_parts(
+                pipeline, build_recipe(Recipe, config["recipe"])
+            )
+            weights.load_parts(parts, run.weights(), run)
+            trained = weights.adapter_of(parts.eval())
+        sampler = Sampler(
+            pipeline,
+            trained,
+            place,
+            offload=offload and place.type != "cpu",
+            graphs=place.type == "cuda",
+        )
+        sticks = sticks or models.default_sticks(pipeline, control)
+        origin = {
+            "base": name,
+            "controlnet": control,
+            "adapter": None if adapter is None else str(adapter),
+            "loras": loras,
+            "scheduler": scheduler,
+            "sticks": sticks,
+            "precision": str(dtype).removeprefix("torch."),
+        }
+        return cls(sampler, sticks, origin)
+
+    @property
+    def native_size(self) -> int:
+        """The side of the square images that the base was trained on."""
+        return models.native_size(self._sampler.pipeline)
+
+    def generate(
+        self,
+        pose: str | Path | LabelSet,
+        prompt: str = "",
+        *,
+        person_prompts: Sequence[str] = (),
+        negative_prompt: str = "",
+        size: Size | None = None,
+        seed: int = 0,
+        count: int = 1,
+        steps: int = 20,
+        guidance: float = 7.5,
+        control_scale: float = 1.0,
+        facing: Facing = "auto",
+        batch_size: int | None = None,
+    ) -> list[Image.Image]:
+        """Make `count` images of each frame in `pose`. `info["posekit"]` says how.
+
+        Args:
+            pose: A pose file, a COCO dataset, a photograph, or labels in memory.
+            person_prompts: One for each person in order, acting where that person is.
+            size: Width and height. The pose is fitted into it, never stretched.
+            seed: That of the first image; each later one has the next.
+            facing: "auto" draws and describes people who show their back as such.
+        """
+        sampling = Sampling(
+            steps=steps,
+            guidance=guidance,
+            negative_prompt=negative_prompt,
+            control_scale=control_scale,
+            facing=facing,
+        )
+        poses = load_poses(pose, device=str(self._sampler.device))
+        if isinstance(person_prompts, str):
+            person_prompts = [person_prompts]
+        poses = poses.prompted(prompt, person_prompts)
+        shots = plan_shots(poses, self.native_size, size, seed, count)
+        images = []
+        for picture in self.shoot(shots, sampling, batch_size):
+            if picture.withheld:
+                logger.warning("The model's safety checker blacked out an image.")
+            images.append(Image.fromarray(picture.pixels))
+            images[-1].info["posekit"] = picture.settings
+        return images
+
+    def shoot(
+        self, shots: Sequence[Shot], sampling: Sampling, batch_size: int | None = None
+    ) -> Iterator[Picture]:
+        """The shots' pictures in order, one batch in memory at a time. For the CLI."""
+        self._warn_of_long_prompts(shots, sampling)
+        cuda = self._sampler.device.type == "cuda"
+        batches = ShrinkingBatches(max(batch_size or (4 if cuda else 1), 1))
+        with progress_bar(len(shots) * sampling.steps, "Generating", "step") as bar:
+            finished = 0
+
+            def work(batch: Sequence[Shot]) -> list[Picture]:
+                def show(share: float) -> None:
+                    bar.update(
+                        int((finished + share * len(batch)) * sampling.steps) - bar.n
+                    )
+
+                guides = [self._guide(shot, sampling.facing) for shot in batch]
+                prompts = [shot.scene.prompt for shot in batch]
+                seeds = [shot.seed for shot in batch]
+                made = self._sampler(guides, prompts, seeds, sampling, show)
+                return [
+                    Picture(
+                        _to_size(pixels, shot),
+                        _to_size(guide.skeletons, shot),
+                        self._settings(shot, sampling),
+                        withheld,
+                    )
+                    for shot, guide, (pixels, withheld) in zip(
+                        batch, guides, made, strict=True
+                    )
+                ]
+
+            for _, group in groupby(shots, self._padded_size):
+                waiting = list(group)
+                while waiting:
+                    pictures = batches.map(work, waiting[: batches.size])
+                    del waiting[: len(pictures)]
+                    finished += len(pictures)
+                    yield from pictures
+
+    def _padded_size(self, shot: Shot) -> Size:
+        stride, scene = self._sampler.stride, shot.scene
+        return (
+            scene.width + -scene.width % stride,
+            scene.height + -scene.height % stride,
+        )
+
+    def _guide(self, shot: Shot, facing: Facing) -> Guide:
+        width, height = self._padded_size(shot)
+        scene = replace(shot.scene, width=width, height=height)
+        return make_guide(scene, self._sticks, facing)
+
+    def _settings(self, shot: Shot, sampling: Sampling) -> str:
+        settings = {
+            "version": __version__,
+            "prompt": shot.scene.prompt,
+            "person_prompts": [person.caption for person in shot.scene.people],
+            "seed": shot.seed,
+            "width": shot.size[0],
+            "height": shot.size[1],
+        }
+        return json.dumps(settings | asdict(sampling) | self._origin)
+
+    def _warn_of_long_prompts(self, shots: Sequence[Shot], sampling: Sampling) -> None:
+        prompts = {sampling.negative_prompt, *(shot.scene.prompt for shot in shots)}
+        prompts |= {p.caption or "" for shot in shots for p in shot.scene.people}
+        text = self._sampler.text
+        if long := sorted(filter(text.is_too_long, prompts)):
+            logger.warning(
+                "The model reads only %d tokens, so %d prompt(s) lose their end, such "
+                "as '%s...'.",
+                *(text.limit, len(long), long[0][:60]),
+            )
+
+
+def _to_size(pixels: np.ndarray, shot: Shot) -> np.ndarray:
+    """Without the padding, and at the size that was asked for."""
+    pixels = pixels[: shot.scene.height, : shot.scene.width]
+    return cv2.resize(pixels, shot.size, interpolation=cv2.INTER_CUBIC)

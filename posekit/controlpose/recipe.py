@@ -1,0 +1,77 @@
+"""The settings of `posekit train controlpose`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from posekit.controlpose.adapter import AdapterSettings
+from posekit.errors import PosekitError
+from posekit.runtime.recipes import (
+    build_recipe,
+    load_recipe,
+    parse_assignments,
+    require_at_least,
+)
+from posekit.runtime.runs import Run
+from posekit.runtime.task import LoopSettings
+
+MODEL = "controlpose"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(AdapterSettings, LoopSettings):
+    """docs/train-controlpose.md explains each key."""
+
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    controlnet_learning_rate: float = 1e-5
+    gradient_checkpointing: bool = False
+    cache_gigabytes: float = 4.0
+
+    resolution: int = 0
+    crop: Literal["people", "random"] = "people"
+    flip: float = 0.5
+    max_people: int = 10
+    sticks: Literal["auto", "openpose", "xinsir"] = "auto"
+    back_view_rule: float = 0.5
+
+    caption_dropout: float = 0.1
+    person_prompt_dropout: float = 0.3
+    skeleton_dropout: float = 0.1
+    pose_dropout: float = 0.1
+    occlusion_dropout: float = 0.2
+
+    control_scale: float = 1.0
+    person_weight: float = 3.0
+    noisy_step_weight: float = 1.0
+    min_timestep: float = 0.0
+
+    validation_images: int = 64
+    sample_images: int = 4
+    sample_steps: int = 20
+    sample_guidance: float = 7.5
+
+    def __post_init__(self) -> None:
+        LoopSettings.__post_init__(self)
+        AdapterSettings.__post_init__(self)
+        require_at_least(self, 0, "controlnet_learning_rate", "cache_gigabytes")
+        require_at_least(self, 0, "control_scale")
+        require_at_least(self, 0, "resolution", "sample_images", "sample_guidance")
+        require_at_least(self, 1, "max_people", "validation_images", "sample_steps")
+        require_at_least(self, 1, "person_weight", "noisy_step_weight")
+        dropouts = [key for key in vars(self) if key.endswith("_dropout")]
+        for key in ("flip", "back_view_rule", "min_timestep", *dropouts):
+            if not 0 <= (value := getattr(self, key)) <= 1:
+                raise PosekitError(f"'{key}' must be from 0 to 1, but is {value}.")
+
+
+def choose_recipe(
+    name: str | None, assignments: Iterable[str], steps: int | None, resumed: Run | None
+) -> Recipe:
+    """The named recipe; else that of the run being resumed; else Human-Art's."""
+    if name is None and resumed is not None and resumed.config_path.exists():
+        values = resumed.config(MODEL)["recipe"] | parse_assignments(
+            Recipe, assignments
+        )
+        return build_recipe(Recipe, values | ({"steps": steps} if steps else {}))
+    name = name or f"{MODEL}-humanart"
+    return load_recipe(Recipe, name, assignments, prefix=MODEL, steps=steps)

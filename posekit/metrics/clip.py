@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from posekit.errors import PosekitError
+from posekit.people.pretrained import load_pretrained
 from posekit.runtime.device import ShrinkingBatches
-from posekit.runtime.hub import loading
 
 _BATCH = 32
 
@@ -19,14 +18,9 @@ class ClipScore:
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import CLIPModel, CLIPProcessor
 
-        with loading(name, "--clip"):
-            self._model, report = CLIPModel.from_pretrained(
-                name, dtype=torch.float32, output_loading_info=True
-            )
-            if report["missing_keys"]:  # transformers would fill them at random.
-                raise PosekitError(f"'{name}' is not a whole CLIP model. Check --clip.")
-            self._processor = CLIPProcessor.from_pretrained(name)
-        self._model.to(device).eval()
+        self._model, self._processor = load_pretrained(
+            CLIPModel, CLIPProcessor, name, "--clip", device
+        )
         self._batches = ShrinkingBatches(_BATCH)
 
     def __call__(self, pairs: Sequence[tuple[np.ndarray, str]]) -> list[float]:

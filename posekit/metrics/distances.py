@@ -37,7 +37,7 @@ def kernel_distance(real: np.ndarray, generated: np.ndarray) -> float | None:
 
 def _covariance_root(features: np.ndarray) -> np.ndarray:
     centred = (features - features.mean(axis=0)) / np.sqrt(len(features) - 1)
-    return np.linalg.qr(centred, mode="r")
+    return np.asarray(np.linalg.qr(centred, mode="r"))
 
 
 def _mean_kernel(a: np.ndarray, b: np.ndarray) -> float:

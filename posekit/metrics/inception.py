@@ -55,7 +55,7 @@ class InceptionFeatures:
             )
             for rgb in images
         ]
-        batch = torch.from_numpy(np.stack(squares)).to(self._device)
+        batch = torch.from_numpy(np.array(squares)).to(self._device)
         # The network takes bytes, and shifts and scales them itself.
         features = self._model(batch.permute(0, 3, 1, 2))
         return list(torch.cat(features, dim=1).cpu().numpy())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,10 +10,10 @@ from PIL import Image
 
 from posekit.errors import PosekitError
 from posekit.people.defaults import DETECTOR, ESTIMATOR, MIN_SCORE
+from posekit.people.pretrained import load_pretrained
 from posekit.poses import Box, Instance
 from posekit.poses.coco17 import NAMES
 from posekit.runtime.device import ShrinkingBatches, pick_device
-from posekit.runtime.hub import loading
 
 _MIN_KEYPOINT_SCORE = 0.3
 _CROPS_PER_BATCH = 32
@@ -79,10 +79,10 @@ class PoseEstimator:
 
 class _Detector:
     def __init__(self, name: str, device: torch.device) -> None:
-        from transformers import AutoModelForObjectDetection
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        self._model, self._processor = _load(
-            AutoModelForObjectDetection, name, "--detector", device
+        self._model, self._processor = load_pretrained(
+            AutoModelForObjectDetection, AutoImageProcessor, name, "--detector", device
         )
         # RT-DETR numbers people 0, and DETR numbers them 1.
         labels = self._model.config.id2label.items()
@@ -110,10 +110,10 @@ class _Detector:
 
 class _ViTPose:
     def __init__(self, name: str, device: torch.device) -> None:
-        from transformers import VitPoseForPoseEstimation
+        from transformers import AutoImageProcessor, VitPoseForPoseEstimation
 
-        self._model, self._processor = _load(
-            VitPoseForPoseEstimation, name, "--estimator", device
+        self._model, self._processor = load_pretrained(
+            VitPoseForPoseEstimation, AutoImageProcessor, name, "--estimator", device
         )
         self._batches = ShrinkingBatches(_CROPS_PER_BATCH)
         if (count := self._model.config.num_labels) != len(NAMES):
@@ -141,19 +141,3 @@ class _ViTPose:
             (pose["keypoints"].numpy(), pose["scores"].double().clamp(0, 1).numpy())
             for pose in poses
         ]
-
-
-def _load(kind: Any, name: str, flag: str, device: torch.device) -> tuple[Any, Any]:
-    from transformers import AutoImageProcessor
-
-    with loading(name, flag):
-        model, report = kind.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True
-        )
-        # transformers fills the gaps with random numbers, and only logs that.
-        if missing := report["missing_keys"]:
-            raise PosekitError(
-                f"'{name}' lacks {len(missing)} of the weights that {flag} needs, such "
-                f"as {min(missing)}. Check that it is the right kind of model."
-            )
-        return model.to(device).eval(), AutoImageProcessor.from_pretrained(name)

@@ -105,3 +105,23 @@ def test_prepare_ubc_keeps_the_poses_that_it_estimated(
     pose = json.loads((tmp_path / "out/poses/a.poses.json").read_text())
     assert (pose["frame"], len(pose["people"])) == (0, 1)
     assert "No frame" in posekit(*flags, "--detector", tmp_path / "absent").err
+
+
+def test_without_a_network_only_the_cache_is_tried(
+    monkeypatch, detector_folder, save_vitpose, known_answers, red_spots
+):
+    def unreachable(*_, **__):
+        raise ConnectionError
+
+    cache = {"lab/detector": str(detector_folder / "config.json")}
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
+    monkeypatch.setattr(
+        "huggingface_hub.try_to_load_from_cache", lambda name, _: cache.get(name)
+    )
+    with pytest.raises(PosekitError, match=r"rtdetr.*out of reach.*--detector"):
+        PoseEstimator.from_pretrained()
+    known_answers.append((0.5, 0.5, 0.4, 0.8, PERSON, 0.9))
+    model = PoseEstimator.from_pretrained(
+        detector="lab/detector", estimator=save_vitpose()
+    )
+    assert len(model.estimate(red_spots((200, 100)))) == 1

@@ -1,5 +1,6 @@
 import io
 import json
+import random
 from functools import cache
 
 import h5py
@@ -293,3 +294,15 @@ def test_all_real_annotations_are_assembled(posekit, shared, tmp_path):
     assert (result.code, "Added 10,624 images" in result.out) == (0, True)
     for content in contents:
         assert_assembled(tmp_path / "out", content)
+
+
+def test_damaged_annotations_end_in_a_result_or_our_error(posekit, coco):
+    rng, codes = random.Random(0), set()
+    junk = [None, -1, 2**70, 0.5, "", "\ud800", "x" * 300, [], [None], {}, True]
+    for number in range(40):
+        damaged = json.loads(json.dumps(coco))
+        record = rng.choice(damaged[rng.choice(sorted(damaged))])
+        record[rng.choice(sorted(record))] = rng.choice(junk)
+        write(damaged)
+        codes.add(posekit("prepare", "mp100", "--out", number).code)
+    assert codes == {0, 2}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -10,8 +11,8 @@ from posekit.formats.text import read_json
 
 Coco = dict[str, Any]
 
-_FIELDS = {
-    "images": {"id": int, "file_name": str, "width": int, "height": int},
+_FIELDS: dict[str, dict[str, type]] = {
+    "images": {"id": int, "file_name": str, "width": Real, "height": Real},
     "annotations": {"id": int, "image_id": int, "category_id": int, "keypoints": list},
     "categories": {"id": int},
 }

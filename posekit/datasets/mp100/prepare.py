@@ -70,7 +70,7 @@ def prepare_mp100(
 
     Args:
         out: The prepared folder. What it already holds is kept.
-        annotations: The official files' folder; by default they are sought in `raw`.
+        annotations: The official files' folder; by default `raw` or `images`.
         sources: Unpacked downloads, tried before those in `raw`.
         images: A folder that is already laid out by category.
         raw: Where to look for folders named after the sources.
@@ -81,7 +81,8 @@ def prepare_mp100(
     if images and not images.is_dir():
         raise PosekitError(f"{images} is not a folder. Check --images.")
     sources = [*sources, *discover_sources(raw)]
-    paths = _official_paths(out, annotations, raw, overwrite)
+    places = [raw, *sorted(raw.glob("*")), *([images] if images else [])]
+    paths = _official_paths(out, annotations, places, overwrite)
     if not paths and not (sources or images):
         return None
     if not paths:
@@ -113,7 +114,7 @@ def prepare_mp100(
 
 
 def _official_paths(
-    out: Path, annotations: Path | None, raw: Path, overwrite: bool
+    out: Path, annotations: Path | None, places: Sequence[Path], overwrite: bool
 ) -> dict[tuple[str, str], Path]:
     def listed(*folders: Path) -> dict[tuple[str, str], Path]:
         return {
@@ -124,7 +125,7 @@ def _official_paths(
             if split in layout.OFFICIAL_SPLITS
         }
 
-    new = listed(annotations) if annotations else listed(raw, *sorted(raw.glob("*")))
+    new = listed(annotations) if annotations else listed(*places)
     if annotations and not new:
         raise _no_annotations(annotations)
     old = listed(out)

@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -55,6 +56,12 @@ def finish(skipped: Iterable[str]) -> None:
             warn(message, "Skipped")
         if skipped:
             raise typer.Exit(1)
+
+
+def stop_if_interrupted(interrupted: bool, step: int, run: Path) -> None:
+    if interrupted:
+        say(f"Stopped at step {step} and saved to {run}. Go on with --resume.")
+        raise typer.Exit(130)
 
 
 def show_library_notes() -> None:

@@ -1,3 +1,55 @@
+"""`posekit suggest`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Argument, Option
+
+from posekit.files import refuse_overwrite
+
+from . import console, options
+from . import keypoint_options as shared
 
 commands = typer.Typer()
+
+
+@commands.command(
+    "suggest", epilog="Example: posekit suggest clip.mp4 --count 5 --out to-label"
+)
+def suggest(
+    inputs: Annotated[list[Path], Argument(help="Folders and videos.")],
+    count: Annotated[int, Option(min=1, help="How many to pick.")],
+    out: Annotated[Path, Option(help="The folder to save them in.")],
+    support: Annotated[
+        Path | None, Option(help="What is labelled already; doubtful frames then gain.")
+    ] = None,
+    every: Annotated[int, Option(min=1, help="Consider every Nth frame.")] = 1,
+    images: options.Images = None,
+    overwrite: options.Overwrite = False,
+    model: shared.Model = "default",
+    quality: shared.Quality = None,
+    backbone: shared.Backbone = None,
+    cache: shared.Cache = None,
+    device: options.Device = None,
+) -> None:
+    """Pick the images or frames that are most worth labelling next."""
+    from posekit.gencape.labelling.sources import list_inputs
+
+    refuse_overwrite(out, overwrite)
+    source = list_inputs(inputs, every, [out])
+
+    from posekit.gencape.labelling.suggest import save_suggestions, suggest
+    from posekit.gencape.predictor import KeypointPredictor
+
+    predictor = KeypointPredictor.from_pretrained(
+        model, quality=quality, backbone=backbone, cache=cache, device=device
+    )
+    if support:
+        predictor.set_supports(support, images=images)
+    chosen, skipped = suggest(predictor, source, count, with_supports=bool(support))
+    save_suggestions(source, chosen, out)
+    console.say(
+        f"Saved {len(chosen)} picture(s) to {out}. Label them, then pass them as --support."
+    )
+    console.finish(skipped)

@@ -4,9 +4,11 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from posekit.errors import PosekitError
 
@@ -63,3 +65,32 @@ def refuse_overwrite(path: str | Path, overwrite: bool) -> None:
         raise PosekitError(
             f"{path} already exists. Choose another name, or pass --overwrite."
         )
+
+
+def refuse_same_file(
+    inputs: Iterable[Path | None], outputs: Iterable[Path | None]
+) -> None:
+    """Refuse an output that would replace one of the command's own inputs."""
+    read = {path.resolve() for path in inputs if path}
+    for path in outputs:
+        if path and path.resolve() in read:
+            raise PosekitError(
+                f"{path} is an input, and would be lost. Choose another name."
+            )
+
+
+@contextmanager
+def locked(folder: Path, name: str = ".lock") -> Iterator[None]:
+    """Keep other commands out of `folder`. A killed process frees its lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / name, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise PosekitError(
+            f"Another command is using {folder}. Give another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -42,7 +42,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """The type to compute in: "auto" is bf16 on CUDA (fp16 before Ampere), else fp32."""
+    """The type to compute in: "auto" is bf16 on CUDA (fp16 if old), else fp32."""
     if precision == "auto":
         if device.type != "cuda":
             return torch.float32
@@ -62,7 +62,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 
 class ShrinkingBatches:
-    """Runs work in batches, halving them for good whenever the GPU's memory runs out."""
+    """Runs work in batches, which it halves whenever the GPU's memory runs out."""
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -31,3 +31,16 @@ def loading(model: str | Path, flag: str) -> Iterator[None]:
             f"Cannot load the model '{name}': {cause}. Without a network, download it "
             f"elsewhere and pass its folder with {flag}."
         ) from error
+
+
+def local_folder(model: str) -> Path:
+    """The folder with a model's config and weights, which downloads on first use."""
+    if Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    for name in ("config.json", "model.safetensors"):
+        # The cache comes first, so that a model once downloaded needs no network.
+        cached = try_to_load_from_cache(model, name)
+        path = cached if isinstance(cached, str) else hf_hub_download(model, name)
+    return Path(path).parent

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from posekit.errors import PosekitError, check_format_version
-from posekit.files import remove_partial_files, write_bytes, write_json
+from posekit.files import locked, remove_partial_files, write_bytes, write_json
 
 FORMAT_VERSION = 1
 
@@ -123,17 +122,7 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other trainings out. The system frees the lock if this one is killed."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise PosekitError(
-                f"Another training is using {self.folder}. Give another --out."
-            ) from None
-        try:
+        """Keep other trainings out, and clear up after one that was killed."""
+        with locked(self.folder):
             remove_partial_files(self.folder)
             yield
-        finally:
-            lock.release()

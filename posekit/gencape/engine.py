@@ -1,0 +1,179 @@
+"""Running a model for answers: crops to tokens, supports to filters, queries to points."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from posekit.gencape.examples import Example
+from posekit.gencape.feature_cache import FeatureCache
+from posekit.gencape.model import GenCape
+from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.types import Encoded, Located, Support
+from posekit.gencape.views import View, plan_views
+from posekit.poses import Category
+from posekit.poses.crop import Crop
+from posekit.poses.flips import flip_order
+from posekit.runtime.cuda_graphs import Graphed
+from posekit.runtime.device import ShrinkingBatches, autocast, pick_dtype
+from posekit.runtime.prefetch import batched, prefetched
+
+Shot = tuple[Example, Crop]
+
+
+def cut(image: np.ndarray, crop: Crop, recipe: GenCapeRecipe) -> np.ndarray:
+    """The (size, size, 3) pixels that the recipe's backbone gets for `crop`."""
+    size = recipe.image_size
+    if recipe.proposals == "learned":
+        return crop.cut(image, size)  # As published: bilinear, with no smoothing.
+    while crop.side > 2 * size and min(image.shape[:2]) > 1:
+        image = cv2.pyrDown(image)  # Warping alone would alias a large photograph.
+        crop = Crop(crop.x / 2, crop.y / 2, crop.side / 2, crop.angle, crop.mirrored)
+    return crop.cut(image, size, cubic=True)
+
+
+class Engine:
+    """A model on its device, with the precision, batches and cache to run it in."""
+
+    def __init__(
+        self,
+        model: GenCape,
+        device: torch.device,
+        *,
+        precision: str = "auto",
+        batch_size: int | None = None,
+        cache: str | Path | None = None,
+    ) -> None:
+        self.model, self.recipe, self.device = model.to(device), model.recipe, device
+        self.dtype = pick_dtype(precision, device)
+        self.cache = FeatureCache(cache, model.backbone, self.dtype) if cache else None
+        self.batch_size = batch_size or (128 if device.type == "cuda" else 16)
+        # A CPU is fastest on one image at a time, which stays in its caches.
+        self._image_batches = ShrinkingBatches(
+            1 if device.type == "cpu" else self.batch_size
+        )
+        self._pair_batches = ShrinkingBatches(self.batch_size)
+        self._backbone = Graphed(lambda pixels: [model.backbone(pixels)])
+        self._head = Graphed(lambda query, *views: model(Support(*views), query))
+
+    @torch.no_grad()
+    def encode(self, crops: Sequence[np.ndarray]) -> list[Tensor]:
+        """Each crop's tokens (N, C), on the device."""
+        if self.cache is None:
+            return self._image_batches.map(self._encode, crops)
+        paths = [self.cache.path(pixels) for pixels in crops]
+        known = {path: self.cache.read(path) for path in paths}
+        found = {path: tokens for path, tokens in known.items() if tokens is not None}
+        new = {
+            path: crop
+            for path, crop in zip(paths, crops, strict=True)
+            if path not in found
+        }
+        encoded = self._image_batches.map(self._encode, list(new.values()))
+        found |= {p: self.cache.write(p, t) for p, t in zip(new, encoded, strict=True)}
+        return [found[path].to(self.device) for path in paths]
+
+    def encode_shots(self, shots: Iterable[Shot]) -> Iterator[Encoded]:
+        """Read, cut and encode, with the reading running ahead of the device."""
+        crops = prefetched(
+            lambda shot: cut(shot[0].load(), shot[1], self.recipe),
+            shots,
+            2 * self.batch_size,
+        )
+        for batch in batched(crops, self.batch_size):
+            yield from map(Encoded, self.encode(batch))
+
+    def plan(
+        self,
+        category: Category,
+        shots: Sequence[Example],
+        labelled: np.ndarray | None = None,
+        flip_pairs: Iterable[tuple[str, str]] = (),
+    ) -> list[View]:
+        """The views that the recipe asks for. By default every label is used."""
+        if labelled is None:
+            labelled = np.array([shot.instance.labelled for shot in shots])
+        flip = (
+            flip_order(category.keypoint_names, flip_pairs)
+            if self.recipe.mirror
+            else None
+        )
+        return plan_views(
+            shots,
+            labelled,
+            rotations=self.recipe.rotations,
+            flip=flip,
+            anchors=self.model.head.anchors,
+        )
+
+    @torch.no_grad()
+    def fit(
+        self,
+        category: Category,
+        shots: Sequence[Example],
+        views: Sequence[View],
+        encode: Callable[[Iterable[Shot]], Iterable[Encoded]] | None = None,
+    ) -> Support:
+        """The support (V,) of `shots`. `encode` may supply tokens that are known."""
+        encode = encode or self.encode_shots
+        skeleton = self._tensor(skeleton_matrix(category, self.model.head.anchors))
+        supports = []
+        for view in views:
+            points, labelled = (
+                self._tensor(view.points),
+                self._tensor(view.labelled).bool(),
+            )
+            with autocast(self.device, torch.float32):
+                encoded = encode(zip(shots, view.crops, strict=True))
+                filters = self.model.head.fit(encoded, points, labelled)
+            shape, handicap = self._tensor(view.shape), self._tensor(view.handicap)
+            supports.append(
+                Support(filters, shape, labelled.any(dim=0), skeleton, handicap)
+            )
+        return Support.stack(supports)
+
+    @torch.no_grad()
+    def locate(self, pairs: Sequence[tuple[Support, Tensor]]) -> list[Located]:
+        """Answer pairs of a support (V,) and a query's tokens, each on the CPU."""
+        alike: dict[torch.Size, list[int]] = {}
+        for index, (support, _) in enumerate(pairs):
+            alike.setdefault(support.valid.shape, []).append(index)
+        answers: dict[int, Located] = {}
+        for indices in alike.values():
+            found = self._pair_batches.map(self._locate, [pairs[i] for i in indices])
+            answers.update(zip(indices, found, strict=True))
+        return [answers[index] for index in range(len(pairs))]
+
+    def _encode(self, crops: Sequence[np.ndarray]) -> list[Tensor]:
+        pixels = torch.from_numpy(np.stack(crops)).to(self.device)
+        with autocast(self.device, self.dtype):
+            (tokens,) = self._backbone(pixels)
+        return list(tokens)
+
+    def _locate(self, pairs: Sequence[tuple[Support, Tensor]]) -> list[Located]:
+        supports, queries = zip(*pairs, strict=True)
+        if all(support is supports[0] for support in supports):
+            views = [part.expand(len(pairs), *part.shape) for part in supports[0]]
+        else:
+            views = list(Support.stack(supports))
+        with autocast(self.device, self.dtype):
+            parts = self._head(torch.stack(queries).float(), *views)
+        return [
+            Located(*row) for row in zip(*(part.cpu() for part in parts), strict=True)
+        ]
+
+    def _tensor(self, values: np.ndarray | float) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32).to(self.device)
+
+
+def skeleton_matrix(category: Category, anchors: int = 0) -> np.ndarray:
+    """The annotated edges as a symmetric matrix, after rows for the anchors."""
+    matrix = np.zeros((anchors + category.num_keypoints,) * 2, dtype=np.float32)
+    for first, second in (
+        np.array(category.skeleton, dtype=int).reshape(-1, 2) + anchors
+    ):
+        matrix[first, second] = matrix[second, first] = first != second
+    return matrix

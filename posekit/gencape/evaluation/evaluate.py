@@ -1,0 +1,124 @@
+"""One evaluation, from labels to figures."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from posekit.errors import PosekitError
+from posekit.gencape.evaluation.episodes import (
+    QUERIES,
+    copy_answer,
+    draw_episodes,
+    read_answers,
+    without,
+    write_episodes,
+)
+from posekit.gencape.evaluation.scoring import score_answers
+from posekit.gencape.examples import Examples, flatten, require_images
+from posekit.runtime import processes
+
+if TYPE_CHECKING:
+    from posekit.gencape.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """How episodes are drawn and shown. The defaults are the MP-100 benchmark's."""
+
+    shots: int = 1
+    episodes: int = 200
+    queries: int = QUERIES
+    seed: int = 1
+    shuffle_keypoints: bool = False
+    mask_query: float = 0.0
+
+
+@dataclass(frozen=True)
+class Job:
+    split: str
+    model: str
+    seed: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.model}, split {self.split}, seed {self.seed}"
+
+
+def model_jobs(
+    splits: Sequence[str], models: Sequence[str], seeds: Sequence[int]
+) -> list[Job]:
+    """Every combination, except that each split of several has a run of its own."""
+    untrained = ("default", "copy")
+    if len(splits) == 1 or all(m in untrained or "{split}" in m for m in models):
+        pairs = [(s, model.replace("{split}", s)) for s in splits for model in models]
+    elif len(models) == len(splits):
+        pairs = list(zip(splits, models, strict=True))
+    else:
+        raise PosekitError(
+            "Each split needs its own run, since one split tests on categories that "
+            "another trains on. Give --model once per --split, or put {split} in it."
+        )
+    return [Job(split, model, seed) for split, model in pairs for seed in seeds]
+
+
+def evaluate(
+    examples: Examples,
+    protocol: Protocol,
+    load_engine: Callable[[], "Engine"] | None = None,
+    *,
+    predictions: Path | None = None,
+    save_episodes: Path | None = None,
+) -> dict[str, Any]:
+    """Score the model that `load_engine` gives, else `predictions`, else copying.
+
+    Episodes are drawn from all the labels, and pairs that lack an image are then left
+    out, so that the others stay those of the benchmark.
+    """
+    episodes = draw_episodes(
+        examples, protocol.shots, protocol.episodes, protocol.queries, protocol.seed
+    )
+    unreadable: list[str] = []
+    if load_engine is not None:
+        from posekit.gencape.evaluation.answers import ModelAnswers
+
+        require_images(examples)
+        absent = {example for example in flatten(examples) if not example.present}
+        mine = processes.shard(list(examples))  # Whole categories, which share tokens.
+        answers = ModelAnswers(
+            load_engine(), shuffle=protocol.shuffle_keypoints, mask=protocol.mask_query
+        )
+        result = score_answers(
+            answers(without([e for e in episodes if e.category in mine], absent))
+        )
+        shares = processes.gather(list(answers.unreadable.values()))
+        unreadable = sorted({message for share in shares for message in share})
+        if absent:
+            example = next(e for e in flatten(examples) if e in absent)
+            unreadable.append(
+                f"{len(absent)} instance(s) whose images are missing, such as "
+                f"{example.image.file_name}."
+            )
+    else:
+        points = (
+            read_answers(episodes, predictions)
+            if predictions
+            else map(copy_answer, episodes)
+        )
+        result = score_answers(
+            processes.shard(list(zip(episodes, points, strict=True)))
+        )
+    if save_episodes and processes.is_main():
+        write_episodes(episodes, save_episodes)
+    left_out = len(episodes) * protocol.queries - result["pairs"]
+    if left_out:
+        logger.warning(
+            "%d of %d pairs were left out for want of images, so these figures are not "
+            "the benchmark's.",
+            left_out,
+            left_out + result["pairs"],
+        )
+    return result | vars(protocol) | {"pairs_left_out": left_out, "skipped": unreadable}

@@ -1,0 +1,66 @@
+"""Turning answers into the benchmark's figures."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from posekit.errors import PosekitError
+from posekit.gencape.evaluation.episodes import Episode
+from posekit.metrics.pck import PairScores, score_pairs
+from posekit.poses import Category
+from posekit.runtime import processes
+
+
+def score_answers(answers: Iterable[tuple[Episode, np.ndarray]]) -> dict[str, Any]:
+    """The figures over all pairs and per category, joined over all processes."""
+    own = [(episode.category, _score(episode, points)) for episode, points in answers]
+    scores: dict[Category, list[PairScores]] = {}
+    for share in processes.gather(own):
+        for category, part in share:
+            scores.setdefault(category, []).append(part)
+    if not scores:
+        raise PosekitError(
+            "No episode has all its images. Add more of them, or give their folder "
+            "with --images."
+        )
+    joined = {category: PairScores.join(parts) for category, parts in scores.items()}
+    names = Counter(category.name for category in joined)
+    per_category = {
+        c.name if names[c.name] == 1 else f"{c.name} ({c.id})": part.summary()
+        for c, part in joined.items()
+    }
+    return PairScores.join(list(joined.values())).summary() | {
+        "per_category": per_category
+    }
+
+
+def mean_and_spread(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Several results' mean, with their sample standard deviation under "std"."""
+
+    def reduced(function: Any) -> dict[str, Any]:
+        pck = {
+            t: float(function([r["pck"][t] for r in results]))
+            for t in results[0]["pck"]
+        }
+        keys = ("mpck", "auc", "epe", "nme")
+        return {"pck": pck} | {
+            key: float(function([r[key] for r in results])) for key in keys
+        }
+
+    return reduced(np.mean) | {
+        "pairs": sum(result["pairs"] for result in results),
+        "std": reduced(lambda values: np.std(values, ddof=1) if len(values) > 1 else 0),
+    }
+
+
+def _score(episode: Episode, points: np.ndarray) -> PairScores:
+    queries = episode.queries
+    return score_pairs(
+        points,
+        np.stack([query.instance.points for query in queries]),
+        np.stack([query.instance.labelled for query in queries])
+        & episode.labelled.any(axis=0),
+        np.array([query.size for query in queries]),
+    )

@@ -1,0 +1,46 @@
+"""The graphs that a trained model infers for a query."""
+
+import numpy as np
+import torch
+
+from posekit.errors import PosekitError
+from posekit.gencape.predictor import KeypointPredictor
+from posekit.gencape.types import Support
+from posekit.poses import Instance
+
+
+def require_learned_graph(predictor: KeypointPredictor) -> None:
+    model = predictor.engine.model
+    if not model.trained or model.recipe.graph not in ("learned", "attention"):
+        which = (
+            f"This run (graph={model.recipe.graph})"
+            if model.trained
+            else "The default model"
+        )
+        raise PosekitError(
+            f"{which} has no learned graph. Train one with `posekit train gencape "
+            "--recipe gencape-dino --data LABELS --out RUN`, then pass --model RUN."
+        )
+
+
+@torch.no_grad()
+def layer_graphs(
+    predictor: KeypointPredictor, image: np.ndarray, instance: Instance
+) -> np.ndarray:
+    """(L, K, K) the adjacency that each decoder layer uses for `instance`'s box.
+
+    Keypoints that go through the model in different chunks share no edge, and edges to
+    anchors are left out.
+    """
+    engine, model = predictor.engine, predictor.engine.model
+    target = predictor.target(instance.category_id)
+    query = predictor.query(image, instance.box or (), instance.category_id)
+    tokens = torch.stack(engine.encode([query.pixels])).float()
+    support, _ = model.choose_view(Support.stack([target.support]), tokens)
+    K, skip = target.category.num_keypoints, model.head.anchors
+    graphs = np.zeros((model.recipe.layers, K, K), dtype=np.float32)
+    for chunk, part in zip(*model.decode(support, tokens), strict=True):
+        index = chunk.cpu().numpy()
+        layers = torch.cat(part.trace.final)[:, skip:, skip:]
+        graphs[:, index[:, None], index] = layers.cpu().numpy()
+    return graphs

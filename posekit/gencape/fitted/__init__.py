@@ -1,0 +1,1 @@
+"""The head that needs no training: ridge filters, steered by the supports' shape."""

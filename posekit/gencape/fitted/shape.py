@@ -1,0 +1,48 @@
+"""Fitting the supports' shape to a query's points."""
+
+import torch
+from torch import Tensor
+
+_REWEIGHTINGS = 4
+_INLIER_RADIUS = 0.08
+
+
+def fit_shape(shape: Tensor, points: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Move `shape` onto `points` by a robust similarity, mirrored if that fits better.
+
+    Args:
+        shape: (..., K, 2), like `points`.
+        weights: (..., K) how far each point is trusted.
+
+    Returns:
+        The moved shape, and the weights lowered where a point is far from it.
+    """
+    x, y = shape.unbind(dim=-1)
+    both = torch.stack([shape, torch.stack([-x, y], dim=-1)])  # (2, ..., K, 2)
+    robust = weights
+    for _ in range(_REWEIGHTINGS + 1):
+        moved = _similarity(both, points, robust)
+        robust = weights / (
+            1 + (moved - points).square().sum(dim=-1) / _INLIER_RADIUS**2
+        )
+    plain, mirrored = robust.sum(dim=-1, keepdim=True)
+    better = mirrored > 1.0001 * plain
+    return (
+        torch.where(better[..., None], moved[1], moved[0]),
+        torch.where(better, robust[1], robust[0]),
+    )
+
+
+def _similarity(shape: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    shares = (weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12))[..., None]
+
+    def mean(values: Tensor) -> Tensor:
+        return (shares * values).sum(dim=-2, keepdim=True)
+
+    # A similarity of the centred shape is a mix of itself and its quarter turn.
+    centred = shape - mean(shape)
+    turned = torch.stack([-centred[..., 1], centred[..., 0]], dim=-1)
+    spread = mean(centred.square()).sum(dim=-1, keepdim=True).clamp(min=1e-9)
+    cos = mean(centred * points).sum(dim=-1, keepdim=True) / spread
+    sin = mean(turned * points).sum(dim=-1, keepdim=True) / spread
+    return mean(points) + cos * centred + sin * turned

@@ -1,0 +1,1 @@
+"""The graph between keypoints: i-SVAE, CGT, and the fixed graphs of the studies."""

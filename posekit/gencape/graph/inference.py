@@ -1,0 +1,105 @@
+"""Each decoder layer's graph: Algorithm 1, or one of Table 9's alternatives."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from posekit.gencape.graph.adjacency import normalise, symmetrise
+from posekit.gencape.graph.structure_vae import (
+    SLOTS,
+    PairwiseStructureVAE,
+    Posterior,
+    StructureVAE,
+)
+from posekit.gencape.graph.transfer import GraphTransfer
+from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.types import Support
+
+
+@dataclass
+class GraphTrace:
+    """What the layers have inferred so far in one forward pass."""
+
+    posteriors: list[Posterior] = field(default_factory=list)
+    fused: list[Tensor] = field(default_factory=list)
+    final: list[Tensor] = field(default_factory=list)
+
+
+class GraphInference(nn.Module):
+    """One module that all decoder layers share."""
+
+    table: Tensor
+
+    def __init__(self, dim: int, recipe: GenCapeRecipe) -> None:
+        super().__init__()
+        self.recipe = recipe
+        if recipe.graph == "learned":
+            kind = PairwiseStructureVAE if recipe.order_free else StructureVAE
+            self.vae = kind(dim, recipe.latent_dim)
+            if recipe.cgt:
+                self.transfer = GraphTransfer(dim, recipe.latent_dim)
+        elif recipe.graph == "random":
+            self.register_buffer("table", torch.rand(SLOTS, SLOTS))
+
+    def forward(
+        self,
+        tokens: Tensor,
+        query: Tensor,
+        support: Support,
+        trace: GraphTrace,
+        attention: Tensor | None = None,
+    ) -> Tensor:
+        """The next layer's adjacency (B, K, K), which is also added to `trace`.
+
+        Args:
+            tokens: (B, K, D) keypoint tokens that enter the layer.
+            query: (B, D) the pooled query.
+            attention: (B, K, K) the layer's self-attention, where that is the graph.
+        """
+        if trace.final and not self.recipe.iterative:
+            graph = trace.final[0]
+        elif self.recipe.graph == "learned":
+            graph = self._learned(tokens, query, support, trace)
+        else:
+            edges = self._given(support) if attention is None else attention.float()
+            graph = self._finished(edges, support)
+        trace.final.append(graph)
+        return graph
+
+    def _learned(
+        self, tokens: Tensor, query: Tensor, support: Support, trace: GraphTrace
+    ) -> Tensor:
+        recipe = self.recipe
+        posterior = self.vae.encode(tokens, support.valid)
+        trace.posteriors.append(posterior)
+        count = recipe.samples if recipe.cgt else 1
+        z = posterior.sample(count) if self.training else posterior.mu[None]
+        graphs = self._finished(self.vae.decode(z, support.shape), support)
+        if not recipe.cgt:
+            return graphs[0]
+        # The samples share one sigma, so eq. 8 comes to their plain mean.
+        sigmas = posterior.pool(posterior.sigma.expand_as(z))
+        codes = posterior.pool(z)
+        trace.fused.append(
+            self.transfer(recipe.sample_fusion, graphs, codes, sigmas, query)
+        )
+        return self.transfer(
+            recipe.layer_fusion,
+            torch.stack(trace.fused),
+            torch.stack([layer.pool(layer.mu) for layer in trace.posteriors]),
+            torch.stack([layer.pool(layer.sigma) for layer in trace.posteriors]),
+            query,
+        )
+
+    def _given(self, support: Support) -> Tensor:
+        K = support.valid.shape[1]
+        if self.recipe.graph == "skeleton":
+            return support.skeleton
+        if self.recipe.graph == "random":
+            return self.table[:K, :K]
+        return torch.full_like(support.skeleton, float(self.recipe.graph == "uniform"))
+
+    def _finished(self, edges: Tensor, support: Support) -> Tensor:
+        edges = symmetrise(edges) if self.recipe.symmetric else edges
+        return normalise(edges, support.valid)

@@ -1,0 +1,1 @@
+"""Labelling whole folders and videos: inputs, a resumable job, tracks and picks."""

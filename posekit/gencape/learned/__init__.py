@@ -1,0 +1,1 @@
+"""The paper's head: pooled keypoints, learned proposals and the graph decoder."""

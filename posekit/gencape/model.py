@@ -1,0 +1,97 @@
+"""The one model class: a backbone and a head, assembled from a recipe."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from posekit.errors import PosekitError
+from posekit.gencape.backbones import Backbone
+from posekit.gencape.fitted.head import FittedHead
+from posekit.gencape.graph.structure_vae import SLOTS
+from posekit.gencape.learned.head import LearnedHead
+from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.types import Decoded, Located, Support
+
+
+class GenCape(nn.Module):
+    """With `trained` false, this is the default model, which has no weights of its own."""
+
+    def __init__(
+        self, recipe: GenCapeRecipe, backbone: Backbone, *, trained: bool = True
+    ) -> None:
+        super().__init__()
+        self.recipe, self.trained = recipe, trained
+        self.backbone = backbone.requires_grad_(recipe.train_backbone)
+        self.head: FittedHead | LearnedHead
+        if recipe.proposals == "fitted":
+            self.head = FittedHead(recipe, trained=trained)
+        else:
+            self.head = LearnedHead(backbone.width, recipe)
+
+    @property
+    def slots(self) -> int | None:
+        """How many keypoints one pass takes, where the graph sets a limit."""
+        graph = self.recipe.graph
+        tabled = graph == "random" or (
+            graph == "learned" and not self.recipe.order_free
+        )
+        return SLOTS if tabled else None
+
+    def train(self, mode: bool = True) -> "GenCape":
+        super().train(mode)
+        self.backbone.train(mode and self.recipe.train_backbone)
+        return self
+
+    def forward(self, views: Support, query: Tensor) -> Located:
+        """Find the keypoints in queries (B, N, C), each with its own supports (B, V)."""
+        support, view = self.choose_view(views, query)
+        chunks, parts = self.decode(support, query)
+        order = torch.cat(chunks).argsort()
+        return Located(
+            torch.cat([part.layers[-1] for part in parts], dim=1)[:, order],
+            torch.cat([part.scores for part in parts], dim=1)[:, order],
+            torch.stack([part.agreement for part in parts]).mean(dim=0),
+            parts[0].anchors,
+            view,
+        )
+
+    def choose_view(self, views: Support, query: Tensor) -> tuple[Support, Tensor]:
+        pairs = torch.arange(len(query), device=query.device)
+        if isinstance(self.head, FittedHead) and views.valid.shape[1] > 1:
+            view = self.head.choose_view(views, query)
+        else:
+            view = torch.zeros_like(pairs)
+        return views.take(pairs, view), view
+
+    def decode(
+        self, support: Support, query: Tensor
+    ) -> tuple[list[Tensor], list[Decoded]]:
+        """Run the head, in chunks of keypoints if need be. Returns their indices too."""
+        index = torch.arange(
+            support.valid.shape[1] - self.head.anchors, device=query.device
+        )
+        if self.slots is None or len(index) <= self.slots:
+            return [index], [self.head(support, query)]
+        # Strided, so that each chunk spans the whole object.
+        count = math.ceil(len(index) / self.slots)
+        chunks = [index[start::count] for start in range(count)]
+        return chunks, [self.head(support.keypoints(chunk), query) for chunk in chunks]
+
+    def weights(self) -> dict[str, Tensor]:
+        """What a run stores: a frozen backbone is loaded by name instead."""
+        return {
+            name: tensor
+            for name, tensor in self.state_dict().items()
+            if self.recipe.train_backbone or not name.startswith("backbone.")
+        }
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        own = {name: tensor.shape for name, tensor in self.weights().items()}
+        given = {name: tensor.shape for name, tensor in weights.items()}
+        if unlike := own.items() ^ given.items():
+            raise PosekitError(
+                f"The run's weights do not fit its recipe and backbone, for instance "
+                f"'{min(unlike)[0]}'. Use the config.json and backbone it was trained with."
+            )
+        self.load_state_dict(weights, strict=False)

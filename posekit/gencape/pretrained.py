@@ -1,0 +1,44 @@
+"""Loading the default model or a trained run."""
+
+from pathlib import Path
+
+from posekit.errors import PosekitError
+from posekit.gencape.backbones import empty_backbone, load_backbone
+from posekit.gencape.model import GenCape
+from posekit.gencape.recipe import GenCapeRecipe, default_recipe
+from posekit.runtime.recipes import build_recipe
+from posekit.runtime.runs import Run
+
+
+def load_model(
+    name: str | Path = "default",
+    *,
+    quality: str | None = None,
+    backbone: str | None = None,
+    rotations: int | None = None,
+    mirror: bool | None = None,
+) -> GenCape:
+    """The model called "default", or a run's. The other arguments change its recipe."""
+    given = {"backbone": backbone, "rotations": rotations, "mirror": mirror}
+    changes = {key: value for key, value in given.items() if value is not None}
+    if str(name) == "default":
+        values = vars(default_recipe(quality or "balanced"))
+        recipe = build_recipe(GenCapeRecipe, values | changes)
+        return GenCape(recipe, load_backbone(recipe), trained=False).eval()
+
+    run = Run(name)
+    config = run.config("gencape")
+    if quality is not None:
+        raise PosekitError(
+            "--quality is for the default model; a run has its own size."
+        )
+    recipe = build_recipe(GenCapeRecipe, config["recipe"] | changes)
+    weights = run.weights()
+    if recipe.train_backbone:
+        if not isinstance(config.get("architecture"), dict):
+            raise PosekitError(f"{run.config_path} does not describe its backbone.")
+        model = GenCape(recipe, empty_backbone(config["architecture"], recipe))
+    else:
+        model = GenCape(recipe, load_backbone(recipe))
+    model.load_weights(weights)
+    return model.eval()

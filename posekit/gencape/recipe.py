@@ -1,0 +1,95 @@
+"""The settings from which a GenCape model is assembled and trained."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from posekit.errors import PosekitError, unknown_name
+from posekit.runtime.recipes import require_at_least
+from posekit.runtime.task import LoopSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenCapeRecipe(LoopSettings):
+    """The defaults are GenCape-T's network; docs/train-gencape.md explains each key."""
+
+    backbone: str = "timm/swinv2_tiny_window16_256.ms_in1k"
+    image_size: int = 256
+    grid: int = 16
+    drop_path: float = 0.0
+    train_backbone: bool = True
+
+    proposals: Literal["learned", "fitted"] = "learned"
+    rotations: Literal[1, 2, 4, 8] = 1
+    mirror: bool = False
+    dim: int = 256
+    layers: int = 3
+    dropout: float = 0.1
+
+    graph: Literal["learned", "skeleton", "random", "attention", "uniform", "none"] = (
+        "learned"
+    )
+    order_free: bool = False
+    symmetric: bool = True
+    iterative: bool = True
+    latent_dim: int = 32
+    samples: int = 3
+    cgt: bool = True
+    sample_fusion: Literal["bayesian", "query"] = "bayesian"
+    layer_fusion: Literal["bayesian", "query"] = "query"
+
+    heatmap_weight: float = 2.0
+    kl: bool = True
+    beta: float = 0.1
+    gamma: float = 1e-3
+
+    shots: int = 1
+    augment: bool = True
+    support_sets: int = 16
+    holdout: float = 0.2
+    val_episodes: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "shots", "layers", "latent_dim", "samples", "dim")
+        require_at_least(self, 1, "support_sets", "val_episodes", "grid")
+        require_at_least(self, 28, "image_size")
+        require_at_least(self, 0, "heatmap_weight", "beta", "gamma")
+        for key in ("holdout", "dropout", "drop_path"):
+            if not 0 <= getattr(self, key) < 1:
+                raise PosekitError(f"'{key}' must be at least 0 and below 1.")
+        if self.proposals == "learned" and self.dim % 8:
+            raise PosekitError(f"'dim' must divide into 8 heads, but is {self.dim}.")
+        if self.proposals == "fitted" and (
+            self.train_backbone
+            or not self.order_free
+            or self.graph in ("random", "attention")
+        ):
+            raise PosekitError(
+                "Fitted proposals need train_backbone=false, order_free=true and a "
+                "learned, skeleton, uniform or no graph. Start from gencape-dino."
+            )
+        if self.proposals == "learned" and (self.rotations > 1 or self.mirror):
+            raise PosekitError("'rotations' and 'mirror' need proposals=fitted.")
+
+
+QUALITIES = {
+    "fast": ("facebook/dinov2-small", 224),
+    "balanced": ("facebook/dinov2-small", 336),
+    "best": ("facebook/dinov2-base", 448),
+}
+
+
+def default_recipe(quality: str = "balanced") -> GenCapeRecipe:
+    """The model that needs no training."""
+    if quality not in QUALITIES:
+        raise unknown_name("quality", quality, QUALITIES)
+    backbone, image_size = QUALITIES[quality]
+    return GenCapeRecipe(
+        backbone=backbone,
+        image_size=image_size,
+        train_backbone=False,
+        proposals="fitted",
+        order_free=True,
+        rotations=4,
+        mirror=True,
+    )

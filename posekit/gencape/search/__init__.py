@@ -1,0 +1,1 @@
+"""Finding objects in whole frames, where no boxes are given."""

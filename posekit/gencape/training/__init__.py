@@ -1,0 +1,1 @@
+"""Training GenCape on the shared loop."""

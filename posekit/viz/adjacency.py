@@ -1,0 +1,141 @@
+"""The learned graphs as a figure, after the paper's Figures 3, 8 and 9."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posekit.errors import PosekitError
+from posekit.files import atomic_path
+from posekit.poses import Category, Instance
+from posekit.poses.crop import Crop
+from posekit.viz.overlay import colour
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_MOST_NAMES = 70
+_PICTURE = 512
+
+Edge = tuple[int, int, float]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    pixels: np.ndarray
+    instance: Instance
+
+
+@dataclass(frozen=True)
+class Row:
+    """One query, with a graph (K, K) for each decoder layer."""
+
+    category: Category
+    support: Picture
+    query: Picture
+    graphs: np.ndarray
+
+
+def check_figure_path(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise PosekitError(f"Cannot write {path}: end it in {', '.join(_SUFFIXES)}.")
+
+
+def strongest_edges(graph: np.ndarray, count: int) -> list[Edge]:
+    """The `count` heaviest pairs of different keypoints, with weights up to 1."""
+    first, second = np.triu_indices(len(graph), k=1)
+    weights = (graph + graph.T)[first, second]
+    order = np.argsort(-weights, kind="stable")[:count]
+    return [
+        (int(first[i]), int(second[i]), float(weights[i] / weights.max()))
+        for i in order
+        if weights[i] > 0
+    ]
+
+
+def write_figure(rows: Sequence[Row], path: Path, edges: int | None = None) -> None:
+    """One row per query. `edges` is how many to draw; by default one per keypoint."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    check_figure_path(path)
+    layers = len(rows[0].graphs)
+    skeleton = any(row.category.skeleton for row in rows)
+    names = min(max(row.category.num_keypoints for row in rows), _MOST_NAMES)
+    side = max(3.4, 1.2 + 0.085 * names)  # inches, so that each name has a line
+    columns = layers + 3 + skeleton
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 2.8 * side}):
+        size = (side * (columns - 0.25 * (columns - layers)), (side + 0.3) * len(rows))
+        figure = Figure(figsize=size, layout="constrained")
+        widths = [0.9, 0.9, *[1.0] * layers, *[0.9] * (1 + skeleton)]
+        grid = figure.subplots(len(rows), columns, squeeze=False, width_ratios=widths)
+        for axes, row in zip(grid, rows, strict=True):
+            annotated = [(a, b, 0.6) for a, b in row.category.skeleton]
+            learned = strongest_edges(
+                row.graphs[-1], edges or row.category.num_keypoints
+            )
+            _picture(axes[0], "Support", row.support, annotated)
+            _picture(axes[1], f"Query: {row.query.name[-22:]}", row.query, None)
+            _matrices(figure, axes[2 : 2 + layers], row)
+            _picture(axes[2 + layers], "Strongest learned edges", row.query, learned)
+            if skeleton:
+                _picture(axes[-1], "Annotated skeleton", row.query, annotated)
+        with atomic_path(path) as scratch:
+            figure.savefig(scratch, dpi=110)
+
+
+def write_matrices(rows: Sequence[Row], path: Path) -> None:
+    """For query number i: `adjacency_i` (L, K, K), `keypoints_i` and `points_i`."""
+    arrays: dict[str, Any] = {
+        "format_version": 1,
+        "images": [row.query.name for row in rows],
+    }
+    for number, row in enumerate(rows):
+        arrays[f"adjacency_{number}"] = row.graphs
+        arrays[f"keypoints_{number}"] = row.category.keypoint_names
+        arrays[f"points_{number}"] = row.query.instance.points
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _picture(axis: Any, title: str, picture: Picture, edges: list[Edge] | None) -> None:
+    instance = picture.instance
+    crop = Crop.around(instance.box_or_extent() or (0, 0, 1, 1))
+    axis.imshow(crop.cut(picture.pixels, _PICTURE), extent=(0, 1, 1, 0))
+    axis.set(title=title, xlim=(0, 1), ylim=(1, 0))
+    axis.axis("off")
+    if edges is None:
+        return
+    points, shown = crop.to_crop(instance.points), np.flatnonzero(instance.labelled)
+    for first, second, weight in edges:
+        if first in shown and second in shown:
+            for ink, extra, layer in (("black", 1.2, 1), ("white", 0, 2)):
+                axis.plot(
+                    *points[[first, second]].T,
+                    color=ink,
+                    lw=0.4 + 2 * weight + extra,
+                    zorder=layer,
+                )
+    colours = np.array([colour(k) for k in shown]) / 255
+    axis.scatter(
+        *points[shown].T, c=colours, s=30, edgecolors="black", linewidths=0.6, zorder=3
+    )
+
+
+def _matrices(figure: Any, axes: Sequence[Any], row: Row) -> None:
+    names = row.category.keypoint_names
+    ticks = range(0, len(names), -(-len(names) // _MOST_NAMES))
+    labels = [names[k][:18] for k in ticks]
+    # The diagonal would otherwise take the whole colour scale.
+    top = (row.graphs * (1 - np.eye(len(names)))).max() or 1.0
+    for layer, (axis, graph) in enumerate(zip(axes, row.graphs, strict=True), 1):
+        image = axis.imshow(
+            graph, vmin=0, vmax=top, cmap="viridis", interpolation="nearest"
+        )
+        axis.set_title(f"Layer {layer}")
+        size = 7 if len(names) < 25 else 5.5
+        axis.set_xticks(ticks, labels, rotation=90, fontsize=size)
+        axis.set_yticks(ticks, labels, fontsize=size)
+        axis.tick_params(length=1.5, pad=1)
+    figure.colorbar(image, ax=axes, shrink=0.7, pad=0.01).ax.tick_params(labelsize=7)

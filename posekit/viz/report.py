@@ -1,0 +1,92 @@
+"""The review page: one offline HTML file with a card for every instance."""
+
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import IO, Any
+
+import cv2
+import numpy as np
+
+from posekit.files import atomic_path
+from posekit.poses import Category, ImageEntry, Instance
+from posekit.poses.crop import Crop
+from posekit.viz.overlay import DOUBTFUL, colour
+
+_MANY_PICTURES = 1000
+
+
+class Report:
+    """Takes pictures one by one, and writes each straight into the page."""
+
+    def __init__(self, file: IO[str], thumbnail_size: int) -> None:
+        self._file, self._size = file, thumbnail_size
+
+    def add(self, entry: ImageEntry, pixels: np.ndarray) -> None:
+        height, width = pixels.shape[:2]
+        shown: Sequence[Instance | None] = entry.instances or [None]
+        for instance in shown:
+            crop = Crop(width / 2, height / 2, max(width, height))
+            card: dict[str, Any] = {"name": entry.file_name, "frame": entry.frame}
+            if instance is not None:
+                crop = Crop.around(instance.box) if instance.box else crop
+                points = crop.to_crop(instance.points).round(3).tolist()
+                card |= {
+                    "category": instance.category_id,
+                    "track": instance.track_id,
+                    "score": round(instance.score or 0, 3),
+                    "scores": np.round(instance.scores, 3).tolist(),
+                    "points": [
+                        p if on else None
+                        for p, on in zip(points, instance.labelled, strict=True)
+                    ],
+                }
+            # The picture is a block of its own, so the page parses only what it shows.
+            self._file.write(_block("card", card))
+            self._file.write(
+                f'<script type="text/plain">{self._jpeg(pixels, crop)}</script>\n'
+            )
+
+    def _jpeg(self, pixels: np.ndarray, crop: Crop) -> str:
+        sharp = crop.cut(
+            pixels, self._size * int(np.clip(crop.side / self._size, 1, 4))
+        )
+        small = cv2.resize(
+            sharp, (self._size, self._size), interpolation=cv2.INTER_AREA
+        )
+        _, data = cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 65])
+        return base64.b64encode(data.tobytes()).decode()
+
+
+@contextmanager
+def open_report(
+    path: Path, categories: Sequence[Category], pictures: int
+) -> Iterator[Report]:
+    """The page appears at `path` when the block ends without an error."""
+    template = files("posekit.viz").joinpath("report.html").read_text(encoding="utf-8")
+    head, tail = template.split("<!-- data -->")
+    described = [
+        {
+            "id": category.id,
+            "name": category.name,
+            "keypoints": category.keypoint_names,
+            "skeleton": category.skeleton,
+            "colours": [f"rgb{colour(k)}" for k in range(category.num_keypoints)],
+        }
+        for category in categories
+    ]
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write(
+            head + _block("setup", {"categories": described, "doubtful": DOUBTFUL})
+        )
+        yield Report(file, 320 if pictures <= _MANY_PICTURES else 192)
+        file.write(tail)
+
+
+def _block(kind: str, value: object) -> str:
+    # With no "<" left in it, no name from a user's file can close the element.
+    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<script type="application/json" class="{kind}">{text}</script>'

@@ -1,0 +1,191 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from posekit import PosekitError
+from posekit.gencape.backbones import Backbone, empty_backbone, load_backbone
+from posekit.gencape.fitted import ridge
+from posekit.gencape.fitted.shape import fit_shape
+from posekit.gencape.grid import cell_centres, local_soft_argmax
+from posekit.gencape.learned import heatmaps
+from posekit.gencape.model import GenCape
+from posekit.gencape.recipe import GenCapeRecipe, default_recipe
+from posekit.gencape.types import Encoded, Support
+from posekit.runtime.recipes import load_recipe
+
+close = torch.testing.assert_close
+PAPER = GenCapeRecipe(dim=32)
+DINO = replace(default_recipe(), dim=16, latent_dim=4)
+
+
+def model_of(recipe, trained=True, noise=0.05):
+    """A head over 12-wide tokens, moved away from its zero start."""
+    torch.manual_seed(0)
+    model = GenCape(recipe, Backbone(None, 12, {}), trained=trained).eval()
+    for parameter in model.parameters():
+        parameter.data += noise * torch.randn_like(parameter)
+    return model
+
+
+def episode(count):
+    torch.manual_seed(1)
+    valid = torch.ones(2, 1, count, dtype=torch.bool)
+    filters, shape = torch.randn(2, 1, count, 12) / 8, torch.rand(2, 1, count, 2)
+    support = Support(
+        filters, shape, valid, torch.zeros(2, 1, count, count), torch.zeros(2, 1)
+    )
+    return support, torch.randn(2, 64, 12)
+
+
+@pytest.mark.parametrize("recipe", [PAPER, replace(PAPER, graph="attention"), DINO])
+def test_padding_slots_change_no_result(recipe):
+    model = model_of(recipe)
+    support, query = episode(40)
+    support.valid[..., 30:] = False
+    padded = model(support, query)
+    cut = model(support.keypoints(torch.arange(30)), query)
+    close(padded.points[:, : cut.points.shape[1]], cut.points)
+
+
+@pytest.mark.parametrize("recipe", [DINO, replace(PAPER, order_free=True)])
+def test_order_free_heads_permute_with_their_keypoints(recipe):
+    model = model_of(recipe)
+    anchors = model.head.anchors
+    support, query = episode(anchors + 130)
+    order = torch.randperm(130)
+    permuted = support.keypoints(torch.cat([torch.arange(anchors), anchors + order]))
+    close(
+        model(permuted, query).points,
+        model(support, query).points[:, order],
+        atol=1e-4,
+        rtol=0,
+    )
+
+
+def test_gencape_dino_starts_as_the_default_bit_for_bit():
+    support, query = episode(35)
+    default = model_of(DINO, trained=False)(support, query)
+    assert torch.equal(model_of(DINO, noise=0)(support, query).points, default.points)
+    assert not torch.allclose(model_of(DINO)(support, query).points, default.points)
+
+
+def test_more_than_100_keypoints_go_in_chunks():
+    model = model_of(PAPER)
+    support, query = episode(189)
+    odd = torch.arange(1, 189, 2)
+    close(
+        model(support, query).points[:, odd],
+        model(support.keypoints(odd), query).points,
+    )
+
+
+def test_a_pair_without_valid_keypoints_stays_finite():
+    for recipe in (PAPER, DINO):
+        support, query = episode(30)
+        support.valid[0] = False
+        assert model_of(recipe)(support, query).points.isfinite().all()
+
+
+def test_heatmaps_equal_the_full_size_construction():
+    point, features = torch.tensor([[0.3, 0.62]]), torch.randn(1, 5, 16, 16)
+    y, x = torch.meshgrid(
+        torch.arange(64.0) - 40, torch.arange(64.0) - 19, indexing="ij"
+    )
+    full = torch.exp(-(x**2 + y**2) / 2) * (x.abs() <= 3) * (y.abs() <= 3)
+    pooled = (F.interpolate(features, 64, mode="bilinear") * full).sum(
+        (2, 3)
+    ) / full.sum()
+    close(heatmaps.pooling_weights(point, 16) @ features.flatten(2)[0].T, pooled)
+    small = F.interpolate(full[None, None], 16, mode="bilinear").view(1, 256)
+    close(heatmaps.targets(point, 16), small / small.max())
+    assert heatmaps.on_map(torch.tensor([[1.02, 0.5], [1.1, 0.5]])).tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_local_soft_argmax_by_hand():
+    maps = torch.full((16,), -100.0)
+    maps[0], maps[1], maps[15] = math.log(3), 0, 1  # The far cell must not count.
+    point, peak = local_soft_argmax(maps, temperature=1)
+    assert point.tolist() == pytest.approx([(0.5 * 3 + 1.5) / 4 / 4, 0.5 / 4])
+    assert peak.item() == pytest.approx(math.log(3))
+
+
+def test_ridge_uses_the_shots_that_label_each_keypoint():
+    torch.manual_seed(0)
+    tokens, points = torch.randn(2, 16, 6), torch.rand(2, 2, 2)
+    labelled = torch.tensor([[True, True], [True, False]])
+    filters = ridge.fit_filters(map(Encoded, tokens), points, labelled).numpy()
+    for k, shots in ((0, 2), (1, 1)):
+        X = tokens[:shots].flatten(0, 1).numpy()
+        cells = 4 * torch.cdist(
+            points[:shots, k], cell_centres(16, torch.device("cpu"))
+        )
+        y = np.exp(-(cells.flatten().numpy() ** 2) / (2 * ridge.SIGMA**2))
+        w = np.linalg.solve(X.T @ X + ridge.PENALTY * shots * np.eye(6), X.T @ y)
+        assert filters[k] == pytest.approx(w * (y @ y) / (y @ X @ w), rel=1e-3)
+
+
+def test_a_keypoint_outside_its_crop_gets_a_silent_filter():
+    tokens, labelled = Encoded(torch.randn(16, 6)), torch.ones(1, 1, dtype=torch.bool)
+    assert (
+        ridge.fit_filters([tokens], torch.tensor([[[1.9, 0.5]]]), labelled).norm()
+        < 0.01
+    )
+
+
+@pytest.mark.parametrize("mirror", [1, -1])
+def test_the_shape_fit_ignores_an_outlier(mirror):
+    torch.manual_seed(0)
+    shape = torch.rand(12, 2)
+    truth = 0.8 * torch.stack([-shape[:, 1], mirror * shape[:, 0]], dim=-1) + 0.3
+    points = truth.clone()
+    points[0] += 0.7
+    moved, trust = fit_shape(shape, points, torch.ones(12))
+    close(moved, truth, atol=0.005, rtol=0)
+    assert trust[0] < 0.02 < 0.9 < trust[1:].min()
+
+
+def test_gencape_t_has_the_expected_size_and_shapes():
+    recipe = load_recipe(GenCapeRecipe, "gencape-t")
+    model = GenCape(
+        recipe, empty_backbone({"architecture": "swinv2_tiny_window16_256"}, recipe)
+    )
+    with torch.no_grad():
+        assert model.backbone(torch.zeros(1, 256, 256, 3, dtype=torch.uint8)).shape == (
+            1,
+            256,
+            768,
+        )
+    millions = [
+        sum(p.numel() for p in m.parameters()) / 1e6
+        for m in (model.backbone, model.head)
+    ]
+    # GraphCape's head has 9.01M, and Table 7 adds 6.90M.
+    assert millions == pytest.approx([27.58, 15.92], abs=0.01)
+
+
+def test_a_timm_folder_loads_with_its_weights(tmp_path):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    net = timm.create_model("resnet10t")
+    save_for_hf(net, tmp_path, safe_serialization=True)
+    backbone = load_backbone(GenCapeRecipe(backbone=str(tmp_path)))
+    assert torch.equal(backbone.net.layer4[0].conv1.weight, net.layer4[0].conv1.weight)
+
+
+def test_a_backbone_without_its_weights_is_refused(tmp_path, tiny_dino):
+    from safetensors.torch import save_file
+
+    (tmp_path / "config.json").write_bytes((tiny_dino / "config.json").read_bytes())
+    with pytest.raises(PosekitError, match="--backbone"):
+        load_backbone(GenCapeRecipe(backbone=str(tmp_path)))
+    save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(PosekitError, match="lacks weights"):
+        load_backbone(GenCapeRecipe(backbone=str(tmp_path)))

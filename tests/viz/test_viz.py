@@ -1,0 +1,52 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+
+from posekit.poses import Category, ImageEntry, Instance
+from posekit.viz.adjacency import strongest_edges
+from posekit.viz.overlay import colour, draw_instances
+from posekit.viz.report import open_report
+
+HOSTILE = '</script><img src=x onerror="alert(1)">'
+
+
+def instance():
+    return Instance(
+        [[20, 60], [50, 60], [80, 60]],
+        [2, 2, 0],
+        box=(5, 5, 90, 90),
+        scores=np.array([0.9, 0.1, 0]),
+        score=0.5,
+    )
+
+
+def test_sure_points_are_filled_doubtful_ones_are_not_and_unlabelled_ones_absent():
+    image = np.full((100, 100, 3), 90, np.uint8)
+    drawn = draw_instances(image, [instance()], [Category(1, "thing", ("a", "b", "c"))])
+    assert tuple(drawn[60, 20]) == colour(0)
+    assert tuple(drawn[60, 50]) != colour(1) and (drawn[55:66, 45:56] != 90).any()
+    assert (drawn[52:69, 72:89] == 90).all() and (image == 90).all()
+
+
+def test_names_stay_text_in_the_report(tmp_path):
+    with open_report(
+        tmp_path / "r.html", [Category(1, HOSTILE, (HOSTILE, "b", "c"))], 1
+    ) as report:
+        report.add(
+            ImageEntry(1, HOSTILE, instances=[instance()]),
+            np.zeros((100, 100, 3), np.uint8),
+        )
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, _: tags.append(tag),
+        texts.append,
+    )
+    parser.feed((tmp_path / "r.html").read_text())
+    (card,) = (json.loads(text) for text in texts if text.startswith('{"name"'))
+    assert "img" not in tags and card["name"] == HOSTILE and card["points"][2] is None
+
+
+def test_the_strongest_edges_leave_out_the_diagonal():
+    graph = np.array([[9, 1, 0], [1, 9, 3], [0, 1, 9]], float)
+    assert strongest_edges(graph, 3) == [(1, 2, 1.0), (0, 1, 0.5)]

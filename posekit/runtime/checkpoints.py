@@ -61,6 +61,11 @@ def load_checkpoint(
             moments.setdefault(int(index), {})[name] = tensor
     task.load_weights(weights)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    for parameter, own in optimizer.state.items():
+        for name, moment in own.items():
+            # The fused step reads a moment in its parameter's memory order.
+            if moment.shape == parameter.shape:
+                own[name] = torch.empty_like(parameter).copy_(moment)
     if scaler and notes["scaler"]:
         scaler.load_state_dict(notes["scaler"])
     return Progress(**notes["progress"])

@@ -1,8 +1,10 @@
 """Choosing the device and the precision, and fitting batches into its memory."""
 
 import os
+import platform
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -39,6 +41,19 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
+
+
+def describe_hardware(device: torch.device) -> str:
+    """What a timing should be quoted with."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if "model name" in line]
+    name = f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} thread(s)"
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    elif device.type == "mps":
+        name = "Apple GPU"
+    return f"{name}, torch {torch.__version__}"
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:

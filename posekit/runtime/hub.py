@@ -7,6 +7,8 @@ from pathlib import Path
 
 from posekit.errors import PosekitError
 
+_HUB_TIMEOUT = 5
+
 
 @contextmanager
 def loading(model: str | Path, flag: str) -> Iterator[None]:
@@ -33,14 +35,44 @@ def loading(model: str | Path, flag: str) -> Iterator[None]:
         ) from error
 
 
-def local_folder(model: str) -> Path:
-    """The folder with a model's config and weights, which downloads on first use."""
-    if Path(model).is_dir():
-        return Path(model)
+def reachable(name: str) -> str:
+    """`name`, or its folder in the cache if the hub does not answer.
+
+    Without a network transformers retries for a minute, in part even when told to
+    use local files only.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError
+
+    if Path(name).is_dir():
+        return name
+    url = hf_hub_url(name, "config.json")
+    try:
+        get_hf_file_metadata(url, timeout=_HUB_TIMEOUT)
+    except HfHubHTTPError:
+        pass  # It refused, and transformers will say why.
+    # The type depends on which HTTP library this version of the hub's client uses.
+    except Exception as error:
+        if isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+            return str(Path(cached).parent)
+        raise ConnectionError(
+            "it is not cached, and the hub is out of reach"
+        ) from error
+    return name
+
+
+def local_folder(name: str) -> Path:
+    """The folder with a model's config and weights, which download on first use."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    for name in ("config.json", "model.safetensors"):
-        # The cache comes first, so that a model once downloaded needs no network.
-        cached = try_to_load_from_cache(model, name)
-        path = cached if isinstance(cached, str) else hf_hub_download(model, name)
-    return Path(path).parent
+    if Path(name).is_dir():
+        return Path(name)
+    files = ("config.json", "model.safetensors")
+    # The cache comes first, so that a model once downloaded needs no network.
+    cached = [try_to_load_from_cache(name, file) for file in files]
+    if all(isinstance(path, str) for path in cached):
+        return Path(str(cached[0])).parent
+    if (source := reachable(name)) != name:
+        return Path(source)
+    paths = [Path(hf_hub_download(name, file)) for file in files]
+    return paths[0].parent

@@ -104,7 +104,7 @@ class _Trainer:
             ],
         )
         self.model = self.accelerator.prepare(task.to(device))
-        self.optimizer = torch.optim.AdamW(
+        self.optimizer = task.optimizer_class(
             task.parameter_groups(),
             lr=recipe.learning_rate,
             weight_decay=recipe.weight_decay,

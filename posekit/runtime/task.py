@@ -64,6 +64,8 @@ class Task(nn.Module, ABC):
     validate_at_start = False
     """Whether the untrained model is useful, and so competes for the best weights."""
 
+    optimizer_class: type[torch.optim.AdamW] = torch.optim.AdamW
+
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, torch.Tensor]:
         """The batch's mean "loss", and any other scalars to log."""

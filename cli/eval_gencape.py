@@ -96,7 +96,7 @@ def eval_gencape(
             network, where, precision=precision, batch_size=batch_size, cache=cache
         )
 
-    results = []
+    results: list[dict[str, Any]] = []
     for job in jobs:
         files, folder = shared.label_files(data, job.split, images)
         labels = shared.label_file(files, subset.value)

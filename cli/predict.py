@@ -249,6 +249,7 @@ def _show_checks(checks: Sequence["SupportCheck"]) -> None:
         console.show_table(title, ["Keypoint", "Mean, pixels", "Mean, % of box"], rows)
         for image, names in check.suspects:
             console.warn(
-                f"The support {image} disagrees with the others on {', '.join(names[:8])}"
+                f"The support {image} disagrees with the others on "
+                f"{', '.join(names[:8])}"
                 f"{' and more' if names[8:] else ''}. Check its labels."
             )

@@ -50,6 +50,7 @@ def suggest(
     chosen, skipped = suggest(predictor, source, count, with_supports=bool(support))
     save_suggestions(source, chosen, out)
     console.say(
-        f"Saved {len(chosen)} picture(s) to {out}. Label them, then pass them as --support."
+        f"Saved {len(chosen)} picture(s) to {out}. "
+        "Label them, then pass them as --support."
     )
     console.finish(skipped)

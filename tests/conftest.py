@@ -1,4 +1,7 @@
 import logging
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,3 +58,26 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Run a script or "-m", "posekit" in two CPU processes on loopback."""
+
+    def run(*arguments):
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        loopback = [
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+        ]
+        command = [*launcher, *loopback, *map(str, arguments)]
+        interface = "lo0" if sys.platform == "darwin" else "lo"
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": interface}
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=600, env=environment
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

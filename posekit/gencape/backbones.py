@@ -139,12 +139,15 @@ def _timm(
 ) -> Backbone:
     import timm
 
+    from posekit.gencape.swin_attention import fuse_window_attention
+
     options: dict[str, Any] = {}
     if recipe.drop_path:
         options["drop_path_rate"] = recipe.drop_path
     if config["architecture"].startswith("swin"):
         options["img_size"] = recipe.image_size
     net = timm.create_model(source, pretrained=pretrained, num_classes=0, **options)
+    fuse_window_attention(net)
     return TimmBackbone(net, config["architecture"], recipe.grid)
 
 

@@ -1,4 +1,4 @@
-"""Running a model for answers: crops to tokens, supports to filters, queries to points."""
+"""Running a model: crops to tokens, supports to filters, queries to points."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -159,8 +159,9 @@ class Engine:
             views = [part.expand(len(pairs), *part.shape) for part in supports[0]]
         else:
             views = list(Support.stack(supports))
+        query = torch.stack(queries).float()
         with autocast(self.device, self.dtype):
-            parts = self._head(torch.stack(queries).float(), *views)
+            parts = self._head(query, *views)
         return [
             Located(*row) for row in zip(*(part.cpu() for part in parts), strict=True)
         ]

@@ -15,7 +15,7 @@ from posekit.gencape.types import Decoded, Located, Support
 
 
 class GenCape(nn.Module):
-    """With `trained` false, this is the default model, which has no weights of its own."""
+    """With `trained` false, this is the default model, whose head has no weights."""
 
     def __init__(
         self, recipe: GenCapeRecipe, backbone: Backbone, *, trained: bool = True
@@ -44,7 +44,7 @@ class GenCape(nn.Module):
         return self
 
     def forward(self, views: Support, query: Tensor) -> Located:
-        """Find the keypoints in queries (B, N, C), each with its own supports (B, V)."""
+        """Find keypoints in queries (B, N, C), each with its own supports (B, V)."""
         support, view = self.choose_view(views, query)
         chunks, parts = self.decode(support, query)
         order = torch.cat(chunks).argsort()
@@ -67,7 +67,7 @@ class GenCape(nn.Module):
     def decode(
         self, support: Support, query: Tensor
     ) -> tuple[list[Tensor], list[Decoded]]:
-        """Run the head, in chunks of keypoints if need be. Returns their indices too."""
+        """Run the head, in chunks of keypoints if need be, with their indices."""
         index = torch.arange(
             support.valid.shape[1] - self.head.anchors, device=query.device
         )
@@ -92,6 +92,7 @@ class GenCape(nn.Module):
         if unlike := own.items() ^ given.items():
             raise PosekitError(
                 f"The run's weights do not fit its recipe and backbone, for instance "
-                f"'{min(unlike)[0]}'. Use the config.json and backbone it was trained with."
+                f"'{min(unlike)[0]}'. Use the config.json and backbone it was trained "
+                "with."
             )
         self.load_state_dict(weights, strict=False)

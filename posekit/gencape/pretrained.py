@@ -41,4 +41,4 @@ def load_model(
     else:
         model = GenCape(recipe, load_backbone(recipe))
     model.load_weights(weights)
-    return model.eval()
+    return model.eval().requires_grad_(False)

@@ -29,7 +29,7 @@ class SupportCheck:
     suspects: list[tuple[str, list[str]]]
 
     def by_keypoint(self) -> list[tuple[str, float, float]]:
-        """Each measured keypoint's name and mean error, in pixels and in % of the box."""
+        """Each measured keypoint's name and mean error, in pixels and % of the box."""
         columns = zip(
             self.category.keypoint_names, self.pixels.T, self.errors.T, strict=True
         )

@@ -59,6 +59,11 @@ class Target:
             score=round(float(scores[self.known].mean()), 4),
         )
 
+    def resemblance(self, tokens: Tensor) -> Tensor:
+        """(N,) from 0 to 1, how much each of the tokens (N, C) looks like a support."""
+        cosines = F.normalize(_last_block(tokens), dim=-1) @ self.looks.T
+        return cosines.amax(dim=-1).clamp(min=0)
+
     def judge(self, found: Located, crop: Crop, tokens: Tensor) -> Find:
         look = _look(tokens, found.points.numpy()[self.known])
         match = float((self.looks @ look).max())
@@ -108,12 +113,13 @@ def fit_target(
 
 
 def _look(tokens: Tensor, points: np.ndarray) -> Tensor:
-    """The unit mean of tokens (N, C) about points (K, 2).
-
-    Only the second half of the channels counts: DINOv2's last block tells kinds of
-    object apart far better than the earlier one, which also encodes position.
-    """
-    N, C = tokens.shape
+    """The unit mean of tokens (N, C) about points (K, 2)."""
+    N = len(tokens)
     at = torch.as_tensor(points, dtype=torch.float32).to(tokens.device)
     weights = torch.exp(-squared_distances(at, N) * N / 2).sum(dim=0)
-    return F.normalize(weights @ tokens[:, C // 2 :].float(), dim=0)
+    return F.normalize(weights @ _last_block(tokens), dim=0)
+
+
+def _last_block(tokens: Tensor) -> Tensor:
+    """It tells kinds of object apart far better than the earlier half of a token."""
+    return tokens[:, tokens.shape[1] // 2 :].float()

@@ -68,7 +68,7 @@ class _Builder:
         self.reference = int(labelled.sum(axis=1).argmax())
 
     def alignment(self, rotations: int) -> tuple[list[int], np.ndarray]:
-        """The steps to turn each shot, or whether to mirror it, to match the reference."""
+        """How far to turn each shot, or whether to mirror it, to fit the reference."""
         target, known = self._shot(self.reference, 0.0, False)[1:]
 
         def misfit(index: int, angle: float, mirrored: bool) -> float:
@@ -138,7 +138,7 @@ def _misfit(points: np.ndarray, target: np.ndarray) -> float:
 
 
 def carry(source: np.ndarray, target: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Move `points` by the similarity, mirrored or not, that best fits source to target."""
+    """Move `points` by the similarity, mirrored or not, that takes source to target."""
     if len(source) == 0:
         return points
     moves = []
@@ -159,7 +159,7 @@ def _mean_shape(points: np.ndarray, labelled: np.ndarray, reference: int) -> np.
         carry(own[used & known], target[used & known], own)
         for own, used in zip(points, labelled, strict=True)
     ]
-    return (aligned * labelled).sum(axis=0) / np.maximum(labelled.sum(axis=0), 1)
+    return np.sum(aligned * labelled, axis=0) / np.maximum(labelled.sum(axis=0), 1)
 
 
 def _anchor_grid(shape: np.ndarray, count: int) -> np.ndarray:

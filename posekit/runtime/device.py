@@ -48,7 +48,8 @@ def describe_hardware(device: torch.device) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if "model name" in line]
-    name = f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} thread(s)"
+    name = names[0] if names else platform.machine()
+    name += f", {torch.get_num_threads()} thread(s)"
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     elif device.type == "mps":

@@ -51,7 +51,7 @@ def train(
         config: What config.json holds beside the recipe; "model" names the trainer.
     """
     micro_batch_size(recipe)
-    trainer = _Trainer(task, recipe, run, device)
+    trainer = Trainer(task, recipe, run, device)
     with ExitStack() as stack:
         if processes.is_main():
             stack.enter_context(run.locked())
@@ -84,7 +84,9 @@ def rate_factor(step: int, recipe: LoopSettings) -> float:
     return warm
 
 
-class _Trainer:
+class Trainer:
+    """The state of one training. `train` is the way in; benchmarks time `step`."""
+
     def __init__(
         self, task: Task, recipe: LoopSettings, run: Run, device: torch.device
     ) -> None:
@@ -120,7 +122,8 @@ class _Trainer:
                 if key not in _FREE_ON_RESUME and stored.get(key, value) != value:
                     raise PosekitError(
                         f"{self.run.folder} was trained with {key}={stored[key]}, not "
-                        f"{value}. Resume with the same settings, or give another --out."
+                        f"{value}. Resume with the same settings, or give another "
+                        "--out."
                     )
         self.progress = load_checkpoint(
             self.run, self.task, self.optimizer, self.scaler

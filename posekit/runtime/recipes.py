@@ -25,6 +25,7 @@ def shipped_recipes(prefix: str = "") -> dict[str, Path]:
 def load_recipe(
     kind: type[Recipe],
     name: str | Path,
+    /,
     assignments: Iterable[str] = (),
     *,
     prefix: str = "",

@@ -107,7 +107,10 @@ def _picture(axis: Any, title: str, picture: Picture, edges: list[Edge] | None) 
     axis.axis("off")
     if edges is None:
         return
-    points, shown = crop.to_crop(instance.points), np.flatnonzero(instance.labelled)
+    points, shown = (
+        crop.to_crop(instance.points),
+        np.flatnonzero(instance.labelled).tolist(),
+    )
     for first, second, weight in edges:
         if first in shown and second in shown:
             for ink, extra, layer in (("black", 1.2, 1), ("white", 0, 2)):

@@ -23,7 +23,7 @@ def colour(index: int) -> tuple[int, int, int]:
 def draw_instances(
     image: np.ndarray, instances: Sequence[Instance], categories: Sequence[Category]
 ) -> np.ndarray:
-    """A copy of the RGB `image` with each instance's box, skeleton, points and score."""
+    """A copy of the RGB `image` with each one's box, skeleton, points and score."""
     canvas = np.array(image)
     by_id = {category.id: category for category in categories}
     unit = max(max(canvas.shape[:2]) / 700, 0.8)
@@ -46,7 +46,7 @@ def draw_instances(
                 )
         size = max(instance.box[2:]) if instance.box else 700 * unit
         radius = np.clip(size / 12 / len(points) ** 0.5, 2 * unit, 5 * unit) * 2**_SHIFT
-        for k in np.flatnonzero(labelled):
+        for k in np.flatnonzero(labelled).tolist():
             sure = instance.scores is None or instance.scores[k] >= DOUBTFUL
             for ink, width in (
                 ((0, 0, 0), line + 2),

@@ -38,7 +38,7 @@ class Report:
                     "category": instance.category_id,
                     "track": instance.track_id,
                     "score": round(instance.score or 0, 3),
-                    "scores": np.round(instance.scores, 3).tolist(),
+                    "scores": np.asarray(instance.scores).round(3).tolist(),
                     "points": [
                         p if on else None
                         for p, on in zip(points, instance.labelled, strict=True)

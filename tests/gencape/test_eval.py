@@ -23,8 +23,17 @@ def test_copying_gives_the_known_mp100_values(
 ):
     saved = tmp_path / "episodes.json"
     result = evaluate(
-        "--data", shared / "mp100", "--split", split, "--shots", shots, "--model", "copy", "--save-episodes", saved
-    )  # fmt: skip
+        "--data",
+        shared / "mp100",
+        "--split",
+        split,
+        "--shots",
+        shots,
+        "--model",
+        "copy",
+        "--save-episodes",
+        saved,
+    )
     assert (round(result["pck"]["0.2"], 2), result["pairs"]) == (expected, 60000)
     if split == 1:
         first = json.loads(saved.read_text())["episodes"][0]

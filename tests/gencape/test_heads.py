@@ -189,3 +189,27 @@ def test_a_backbone_without_its_weights_is_refused(tmp_path, tiny_dino):
     save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(PosekitError, match="lacks weights"):
         load_backbone(GenCapeRecipe(backbone=str(tmp_path)))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_fused_swin_attention_equals_timm_s(frozen):
+    import copy
+
+    from timm.models.swin_transformer_v2 import SwinTransformerV2Block
+
+    from posekit.gencape.swin_attention import fuse_window_attention
+
+    torch.manual_seed(0)
+    blocks = [SwinTransformerV2Block(12, (8, 8), 3, 4, shift) for shift in (0, 2)]
+    stock = torch.nn.Sequential(*blocks).requires_grad_(not frozen)
+    for parameter in stock.parameters():
+        parameter.data.normal_(std=0.3)
+    fused, x = copy.deepcopy(stock), torch.randn(2, 8, 8, 12)
+    fuse_window_attention(fused)
+    for _ in range(2):
+        close(fused(x), stock(x), atol=1e-4, rtol=0)
+    if not frozen:
+        for net in (stock, fused):
+            net(x).square().sum().backward()
+        for ours, theirs in zip(fused.parameters(), stock.parameters(), strict=True):
+            close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)

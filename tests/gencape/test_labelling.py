@@ -14,11 +14,20 @@ from posekit.poses import ImageEntry, Instance
 def frames_of(*rows, scores=None):
     """One-point instances, 20 wide, at the given x."""
     return [
-        ImageEntry(t, instances=[
-            Instance([[x, 0]], [2], box=(x, 0, 20, 20), scores=np.array([scores[t] if scores else 1.0])) for x in row
-        ])
+        ImageEntry(
+            t,
+            instances=[
+                Instance(
+                    [[x, 0]],
+                    [2],
+                    box=(x, 0, 20, 20),
+                    scores=np.array([scores[t] if scores else 1.0]),
+                )
+                for x in row
+            ],
+        )
         for t, row in enumerate(rows)
-    ]  # fmt: skip
+    ]
 
 
 def ids(frames):

@@ -76,8 +76,11 @@ def test_every_recipe_trains_a_step_and_loads_again(
     )
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("name", ["gencape-t", "gencape-dino"])
-def test_resuming_ends_with_the_same_weights(posekit, cards, small, tmp_path, name):
+def test_resuming_ends_with_the_same_weights(
+    posekit, cards, small, tmp_path, name, precision
+):
     base = [
         "train",
         "gencape",
@@ -88,6 +91,8 @@ def test_resuming_ends_with_the_same_weights(posekit, cards, small, tmp_path, na
         *small,
         "--set",
         "schedule=constant",
+        "--set",
+        f"precision={precision}",
     ]
     assert posekit(*base, "--steps", 4, "--out", tmp_path / "whole").code == 0
     assert posekit(*base, "--steps", 2, "--out", tmp_path / "parts").code == 0
@@ -104,9 +109,22 @@ def test_harmful_training_leaves_the_default_as_the_best(
     posekit, cards, small, tmp_path
 ):
     outcome = posekit(
-        "train", "gencape", "--recipe", "gencape-dino", "--data", cards, "--steps", 3, "--out", tmp_path, *small,
-        "--set", "learning_rate=3", "--set", "warmup_steps=0",
-    )  # fmt: skip
+        "train",
+        "gencape",
+        "--recipe",
+        "gencape-dino",
+        "--data",
+        cards,
+        "--steps",
+        3,
+        "--out",
+        tmp_path,
+        *small,
+        "--set",
+        "learning_rate=3",
+        "--set",
+        "warmup_steps=0",
+    )
     assert "Before (the default model)" in outcome.out and "at step 0" in outcome.out
     assert len(json.loads((tmp_path / "holdout.json").read_text())["annotations"]) == 6
 

@@ -37,7 +37,7 @@ class ModelAnswers:
     def __call__(
         self, episodes: Sequence[Episode]
     ) -> Iterator[tuple[Episode, np.ndarray]]:
-        """Yield episodes with their points (Q, K, 2), less any unreadable images' pairs."""
+        """Yield episodes with their points (Q, K, 2), less the unreadable pairs."""
         for _, group in groupby(episodes, key=lambda episode: episode.category):
             members = list(group)
             plans = {episode.supports: self._plan(episode) for episode in members}
@@ -109,7 +109,7 @@ class ModelAnswers:
         def known(shots: Iterable[Shot]) -> Iterator[Encoded]:
             for shot, crop in shots:
                 encoded = self._encoded[shot, crop, False]
-                # A kept Gram matrix outweighs its tokens; large categories recompute it.
+                # A kept Gram matrix outweighs its tokens; large categories redo it.
                 yield (
                     encoded
                     if len(self._encoded) <= _GRAMS_KEPT

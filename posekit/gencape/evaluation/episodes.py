@@ -28,7 +28,7 @@ class Episode:
 
     @property
     def labelled(self) -> np.ndarray:
-        """(S, K) the labels that count: for the benchmark, those that all shots have."""
+        """(S, K) the labels that count: for the benchmark, those of all shots."""
         labelled = np.array([support.instance.labelled for support in self.supports])
         return labelled if self.all_labels else labelled & labelled.all(axis=0)
 
@@ -44,7 +44,8 @@ def draw_episodes(
     for category, members in examples.items():
         if len(members) < shots + queries:
             raise PosekitError(
-                f"The category '{category.name}' has too few instances: {len(members)}, "
+                f"The category '{category.name}' has too few instances: "
+                f"{len(members)}, "
                 f"where an episode needs {shots + queries} ({shots} for --shots and "
                 f"{queries} for --queries). Label more, or lower those options."
             )
@@ -86,18 +87,20 @@ def write_episodes(episodes: list[Episode], path: str | Path) -> None:
 
 
 def read_answers(episodes: list[Episode], path: str | Path) -> list[np.ndarray]:
-    """Each episode's points (Q, K, 2), from an episode file with "predictions" added."""
+    """Each episode's points (Q, K, 2), from an episode file's "predictions" keys."""
     content = read_json(path)
     listed = content.get("episodes") if isinstance(content, dict) else None
     if not isinstance(listed, list):
         raise PosekitError(
-            f'{path} has no list of "episodes". Write one with --save-episodes, and add '
+            f'{path} has no list of "episodes". '
+            "Write one with --save-episodes, and add "
             '"predictions" to each: for each query, an [x, y] per keypoint.'
         )
     check_format_version(path, content.get("format_version"), FORMAT_VERSION)
     if len(listed) != len(episodes):
         raise PosekitError(
-            f"{path} has {len(listed)} episodes, but these options draw {len(episodes)}. "
+            f"{path} has {len(listed)} episodes, but these options draw "
+            f"{len(episodes)}. "
             "Use the options that it was saved with."
         )
     return [

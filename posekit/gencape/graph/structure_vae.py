@@ -75,7 +75,7 @@ class StructureVAE(nn.Module):
 
 
 class PairwiseStructureVAE(nn.Module):
-    """A latent per keypoint, with each edge scored from its two ends and their distance.
+    """A latent per keypoint, with edges scored from their ends and their length.
 
     No weight belongs to a slot, so order does not matter and K has no limit. The
     untrained graph joins keypoints by how near they lie.

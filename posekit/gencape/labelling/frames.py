@@ -34,7 +34,7 @@ def save_frames(
 def located(
     source: Source, entries: Sequence[ImageEntry], folder: Path | None
 ) -> Sequence[ImageEntry]:
-    """The entries with paths that lead to their pictures, saved in `folder` if given."""
+    """The entries with paths to their pictures, saved in `folder` if given."""
     if folder is not None:
         paths = save_frames(source, entries, folder)
     elif source.finder is not None:

@@ -1,4 +1,4 @@
-"""Predicting for every picture of a source, in batches, and resuming where it stopped."""
+"""Predicting for every picture of a source, and resuming where it stopped."""
 
 import hashlib
 import logging

@@ -156,7 +156,7 @@ def list_boxes(
 def _match_categories(
     boxes: LabelSet, categories: Sequence[Category]
 ) -> dict[int, Category]:
-    """Pair by name; failing all names, by id; failing that, a lone one with a lone one."""
+    """Pair by name; failing all names, by id; failing that, the only two."""
     used = [
         boxes.category(i) for i in sorted({i.category_id for _, i in boxes.instances()})
     ]
@@ -171,8 +171,10 @@ def _match_categories(
     if matched := by_name or by_id or lone:
         return matched
     raise PosekitError(
-        f"{boxes.name} has boxes of {', '.join(c.name for c in used)}, but the supports "
-        f"show {', '.join(c.name for c in categories)}. Give the categories the same names."
+        f"{boxes.name} has boxes of {', '.join(c.name for c in used)}, but the "
+        "supports "
+        f"show {', '.join(c.name for c in categories)}. "
+        "Give the categories the same names."
     )
 
 
@@ -180,7 +182,8 @@ def _refuse_among(given: Path, outputs: list[Path]) -> None:
     folder = given if given.is_dir() else given.parent
     if outputs and not is_video(given) and folder.resolve() in outputs:
         raise PosekitError(
-            f"Writing pictures into {folder} could replace the inputs there. Choose another folder."
+            f"Writing pictures into {folder} could replace the inputs there. "
+            "Choose another folder."
         )
 
 

@@ -1,4 +1,4 @@
-"""Results on disk, one line per picture, so that memory stays flat and work survives."""
+"""Results on disk, a line per picture, so that memory stays flat and work survives."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ class Spool:
 
     def index(self, *, mend: bool = False) -> dict[str, Place]:
         """Where each key's entry lies. With `mend`, a torn end is cut off."""
-        places, offset = {}, 0
+        places: dict[str, Place] = {}
+        offset = 0
         if not self.path.exists():
             return places
         with self.path.open("r+b" if mend else "rb") as file:
@@ -82,4 +83,5 @@ def _plain(value: Any) -> Any:
 
 def _instance(fields: dict[str, Any]) -> Instance:
     arrays = {name: np.array(fields[name]) for name in _ARRAYS}
-    return Instance(**fields | arrays | {"box": tuple(fields["box"])})
+    fields |= arrays | {"box": tuple(fields["box"])}
+    return Instance(**fields)

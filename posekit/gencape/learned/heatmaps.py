@@ -17,7 +17,7 @@ def on_map(points: Tensor) -> Tensor:
 
 
 def pooling_weights(points: Tensor, grid: int) -> Tensor:
-    """(..., K, N) token weights, equal to averaging enlarged features under heatmaps."""
+    """(..., K, N) token weights that average enlarged features under heatmaps."""
     weights = _maps(_profiles(points) @ _resizing(grid, SIZE, points.device).T)
     return weights / (weights.sum(dim=-1, keepdim=True) + 1e-8)
 

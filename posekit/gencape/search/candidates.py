@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from posekit.gencape.grid import cell_centres, grid_size
-from posekit.gencape.types import Support
+from posekit.gencape.target import Target
 from posekit.poses import Box
 from posekit.poses.crop import Crop
 
@@ -45,17 +45,20 @@ def tiles(region: Box, level: int) -> list[Crop]:
 
 def level_for(share: float) -> int:
     """The coarsest level that shows a crop of this share of the frame large enough."""
-    return max(math.ceil(math.log(_SCALES[-2] / share, _ZOOM)), 0)
+    return max(math.ceil(math.log(_SCALES[-1] / share, _ZOOM)), 0)
 
 
 @torch.no_grad()
-def vote(views: Support, tokens: Tensor, tile: Crop, count: int) -> list[Candidate]:
+def vote(target: Target, tokens: Tensor, tile: Crop, count: int) -> list[Candidate]:
     """The `count` best places and sizes of the supports' shape in a tile (N, C)."""
     N, size = len(tokens), grid_size(len(tokens))
+    views = target.support
     voters = views.valid.all(dim=0).nonzero()[:, 0]
     views = views.keypoints(voters[:: math.ceil(len(voters) / _MOST_VOTERS)])
     V, K = views.valid.shape
     maps = (views.filters @ tokens.float().T).view(V * K, 1, size, size)
+    # Filters partly answer to position, so only what looks like the object may vote.
+    maps = maps * target.resemblance(tokens).view(size, size)
     # A point may stray from the rigid shape, and further in a larger object.
     near = F.max_pool2d(maps, 3, stride=1, padding=1)
     far = F.max_pool2d(near, 3, stride=1, padding=1)

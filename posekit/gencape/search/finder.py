@@ -21,13 +21,13 @@ from posekit.runtime.prefetch import batched
 MOST_INSTANCES = 50
 
 _DEEPEST_LEVEL = 3
-_ROUNDS = 3
-_SPARE_CANDIDATES = 1
-_SHARE_OF_BEST_VOTE = 0.45
+_ROUNDS = 4
+_SPARE_CANDIDATES = 2
+_SHARE_OF_BEST_VOTE = 0.35
 _SHARE_OF_BEST_AGREEMENT = 0.6
-_SAME_CROP, _SETTLED_CROP = 0.4, 0.75  # overlaps
+_SAME_CROP, _SETTLED_CROP = 0.4, 0.8  # overlaps
 # The least match is this share of the supports' own, kept within these bounds.
-_SHARE_OF_USUAL, _LOWEST_MATCH, _HIGHEST_MATCH = 0.65, 0.25, 0.55
+_SHARE_OF_USUAL, _LOWEST_MATCH, _HIGHEST_MATCH = 0.68, 0.25, 0.62
 _SURE_SHARE_OF_USUAL = 0.8
 
 
@@ -90,16 +90,23 @@ class Finder:
         if level == 0:
             return True
         side, target = max(search.region[2:]), search.target
-        # Look for objects of the supports' size, and in a large frame for smaller ones.
-        usual_side = float(np.median([shot.crop.side for shot in target.shots]))
-        large = side > 2 * self.engine.recipe.image_size
         usual = np.median(
             [find.agreement for find in target.held_out.values()] or [0.5]
         )
-        sure = sum(
-            find.agreement >= _SURE_SHARE_OF_USUAL * usual for find in search.found
-        )
-        return level <= max(level_for(usual_side / side), large) and sure < self.most
+        least = _SURE_SHARE_OF_USUAL * usual
+        if sum(find.agreement >= least for find in search.found) >= self.most:
+            return False
+        if level == 1 and side > 2 * self.engine.recipe.image_size:
+            return True
+        # Deeper levels cost dozens of tiles, so the supports must suggest them: by
+        # being small in their own frames or, if nothing is found, small in pixels.
+        shares = [
+            shot.crop.side / max(shot.image.width or side, shot.image.height or side)
+            for shot in target.shots
+        ]
+        pixels = np.median([shot.crop.side for shot in target.shots])
+        by_pixels = 0 if search.found else min(level_for(float(pixels) / side), 2)
+        return level <= max(level_for(float(np.median(shares))), by_pixels)
 
     def _leads(self, rows: list[list[_Search]], level: int) -> list[_Lead]:
         """The best distinct candidates of each search. A row's searches share tiles."""
@@ -114,9 +121,7 @@ class Finder:
             )
             for (row, tile), tokens in zip(batch, encoded, strict=True):
                 for search in row:
-                    candidates[search] += vote(
-                        search.target.support, tokens, tile, 3 * count
-                    )
+                    candidates[search] += vote(search.target, tokens, tile, 3 * count)
         leads = []
         for search, own in candidates.items():
             own.sort(key=lambda candidate: -candidate.vote)

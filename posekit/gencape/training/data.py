@@ -29,7 +29,9 @@ def split_data(
 ) -> TrainingData:
     """Validate on `val`, or else on a seeded share of `examples`."""
     usable = _with_images(examples, "training")
-    stream = random.Random(recipe.seed)
+    stream = random.Random(
+        0
+    )  # Runs with different seeds are judged on the same images.
     held_out: Examples = {}
     if val is not None:
         require_images(val)
@@ -70,7 +72,8 @@ def _with_images(examples: Examples, purpose: str) -> Examples:
     absent = [example for example in flatten(examples) if not example.present]
     if absent:
         logger.warning(
-            "%d of %d %s instances are left out: their images, such as %s, are missing.",
+            "%d of %d %s instances are left out: "
+            "their images, such as %s, are missing.",
             len(absent),
             sum(map(len, examples.values())),
             purpose,

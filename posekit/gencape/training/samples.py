@@ -45,7 +45,7 @@ class _PaddedSamples(Samples):
             shape = np.max([array.shape for array in arrays], axis=0).astype(int)
             padded = np.zeros((len(arrays), *shape), dtype=arrays[0].dtype)
             for row, array in enumerate(arrays):
-                padded[(row, *map(slice, array.shape))] = array
+                padded[row][tuple(slice(size) for size in array.shape)] = array
             batch[key] = torch.from_numpy(padded)
         return batch
 
@@ -89,7 +89,7 @@ class EpisodeSamples(_PaddedSamples):
 
 
 class QuerySamples(_PaddedSamples):
-    """A query for one of a fixed pool of support sets, whose filters are fitted once."""
+    """A query for one of a fixed pool of support sets, each fitted only once."""
 
     def __init__(self, examples: Examples, recipe: GenCapeRecipe) -> None:
         super().__init__(examples, recipe, _FITTED_KEYPOINTS)

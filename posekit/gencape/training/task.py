@@ -13,6 +13,7 @@ from posekit.gencape.loss import vae_loss
 from posekit.gencape.training.samples import SupportSet
 from posekit.gencape.types import Support
 from posekit.runtime import processes
+from posekit.runtime.device import autocast
 from posekit.runtime.task import Task
 
 
@@ -38,7 +39,8 @@ class GenCapeTask(Task):
             support = self._fitted(query, batch)
         decoded = head(support, query)
         counted = support.valid[:, head.anchors :] & batch["labelled"][:, -1]
-        terms = head.losses(decoded, truth, counted)
+        with autocast(query.device, torch.float32):
+            terms = head.losses(decoded, truth, counted)
         logged = {}
         if decoded.trace.posteriors:
             terms["vae"], logged["kl"] = vae_loss(decoded.trace, self.model.recipe)
@@ -67,7 +69,8 @@ class GenCapeTask(Task):
         if self.engine.cache is None or self.model.recipe.augment:
             tokens = self.model.backbone(crops)
         else:
-            tokens = torch.stack(self.engine.encode(list(crops.cpu().numpy()))).float()
+            encoded = self.engine.encode(list(crops.cpu().numpy()))
+            tokens = torch.stack([own.float() for own in encoded])
         return tokens.unflatten(0, pixels.shape[:2])
 
     @torch.no_grad()

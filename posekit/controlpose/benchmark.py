@@ -1,6 +1,5 @@
 """Timing generation against the stock diffusers pipeline, on random weights."""
 
-import platform
 import statistics
 import string
 import time
@@ -26,7 +25,7 @@ from posekit.controlpose.generator import PoseGenerator
 from posekit.controlpose.sampler import Sampler
 from posekit.controlpose.skeleton import draw_skeletons
 from posekit.poses import ImageEntry, Instance, LabelSet, coco17
-from posekit.runtime.device import pick_device
+from posekit.runtime.device import describe_hardware, pick_device
 
 Model = Literal["sd15", "small"]
 
@@ -101,7 +100,7 @@ def benchmark_generation(
 
     tuned = _seconds(generate, repeats)
     return {
-        "hardware": _hardware(place),
+        "hardware": describe_hardware(place),
         "model": model,
         "size": work.side,
         "steps": work.steps,
@@ -175,9 +174,3 @@ def _seconds(make_image: Callable[[int], object], repeats: int) -> float:
         make_image(turn)
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:])
-
-
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} {device.type}, {torch.get_num_threads()} thread(s)"

@@ -32,6 +32,17 @@ def weighted_error(error: Tensor, covered: Tensor, person_weight: float) -> Tens
     return (error * weights).mean((1, 2, 3)) / weights.mean((1, 2, 3))
 
 
+def _keep_in_fp32(vae: Any) -> None:
+    """SDXL's VAE overflows in fp16, which autocast would bring back for the samples."""
+    decode = vae.float().decode
+
+    def decode_in_fp32(latents: Tensor, **options: Any) -> Any:
+        with autocast(latents.device, torch.float32):
+            return decode(latents.float(), **options)
+
+    vae.decode = decode_in_fp32
+
+
 class DenoisingTask(Task):
     """Only `parts` is a submodule: the frozen base is never copied, synced or saved.
 
@@ -61,10 +72,10 @@ class DenoisingTask(Task):
             pipeline, adapter_of(self.parts), device, cache_gigabytes=half
         )
         self.latents = TensorCache(half, device)
-        # Fused AdamW needs weights laid out like the moments that a checkpoint restores.
+        # Fused AdamW needs weights laid out like the moments in a checkpoint.
         self.parts.to(memory_format=torch.contiguous_format).requires_grad_(True)
         if pipeline.vae.dtype == torch.float16:
-            pipeline.vae.float()  # SDXL's overflows in half precision.
+            _keep_in_fp32(pipeline.vae)
         if recipe.gradient_checkpointing:
             pipeline.unet.enable_gradient_checkpointing()
             if "controlnet" in self.parts:

@@ -43,9 +43,10 @@ def generate(
         list[str] | None,
         Option(help="One person. Repeat it in the order that `draw --numbers` shows."),
     ] = None,
-    person_prompts: Annotated[
-        bool, Option(help="Whether to use the prompts that people have in the file.")
-    ] = True,
+    no_person_prompts: Annotated[
+        bool,
+        Option("--no-person-prompts", help="Ignore people's own prompts in the file."),
+    ] = False,
     negative_prompt: Annotated[str, Option(help="What to steer away from.")] = "",
     facing: Annotated[
         Literal["auto", "keep"],
@@ -92,7 +93,6 @@ def generate(
         bool,
         Option(
             "--offload",
-            "--cpu-offload",
             help="Keep idle models out of the GPU's memory.",
             rich_help_panel="Models",
         ),
@@ -119,7 +119,7 @@ def generate(
         facing=facing,
     )
     poses = load_poses(pose, detector=detector, estimator=estimator, device=device)
-    poses = poses.prompted(prompt, person_prompt or (), use_own=person_prompts)
+    poses = poses.prompted(prompt, person_prompt or (), use_own=not no_person_prompts)
     check_request(poses, canvas, seed, count)
     outputs = plan_outputs(
         poses, out, count=count, side_by_side=side_by_side, overwrite=overwrite

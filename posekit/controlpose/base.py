@@ -7,12 +7,13 @@ from typing import Any
 import diffusers
 import numpy as np
 import torch
+from huggingface_hub import try_to_load_from_cache
 from safetensors import safe_open
 
 from posekit.controlpose.skeleton import Sticks
 from posekit.errors import PosekitError, unknown_name
 from posekit.runtime.device import pick_dtype
-from posekit.runtime.hub import loading
+from posekit.runtime.hub import loading, reachable
 
 NO_CONTROLNET = "none"
 
@@ -49,7 +50,8 @@ def load_base(base: str | Path, dtype: torch.dtype) -> tuple[Any, str]:
     """The pipeline of a hub id, a folder or a single file, and its full name."""
     name = _BASES.get(str(base), str(base))
     with loading(name, "--base"):
-        pipeline = _load(_pipeline_class(name), name, dtype)
+        source = _source(name)
+        pipeline = _load(_pipeline_class(source), source, dtype)
     if pipeline.unet.config.in_channels != pipeline.vae.config.latent_channels:
         raise PosekitError(f"{name} edits images. Give --base a text-to-image model.")
     return pipeline, name
@@ -73,7 +75,7 @@ def load_controlnet(
     if name == NO_CONTROLNET:
         return pipeline, name
     with loading(name, "--controlnet"):
-        model = _load(diffusers.ControlNetModel, name, dtype)
+        model = _load(diffusers.ControlNetModel, _source(name), dtype)
     for key in _SHARED_WITH_CONTROLNET:
         if not np.array_equal(model.config[key], unet[key]):
             raise PosekitError(
@@ -150,6 +152,17 @@ def fuse_loras(pipeline: Any, loras: Iterable[str | Path]) -> None:
                 raise PosekitError(f"{name} holds no LoRA weights for this base.")
             pipeline.fuse_lora(lora_scale=scale)
             pipeline.unload_lora_weights()
+
+
+def _source(name: str) -> str:
+    """`name`, or its cached folder without a network, sparing diffusers' retries."""
+    try:
+        return name if Path(name).is_file() else reachable(name)
+    except ConnectionError:
+        # A pipeline has this file in place of the config.json that was looked for.
+        if isinstance(index := try_to_load_from_cache(name, "model_index.json"), str):
+            return str(Path(index).parent)
+        raise
 
 
 def _pipeline_class(base: str) -> Any:

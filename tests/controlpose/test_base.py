@@ -1,8 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import diffusers
 import numpy as np
@@ -140,17 +138,21 @@ def test_the_safety_checker_stays_on(posekit, figures, tmp_path):
     assert not np.array(Image.open(tmp_path / "a.png")).any()
 
 
-@pytest.mark.slow
-def test_without_a_network_the_message_names_the_model(figures, tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-m", "posekit", "generate", "--pose", figures / "pose.json"],
-        env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 2 and "Traceback" not in done.stderr
-    assert "stable-diffusion-v1-5" in done.stderr and "--base" in done.stderr
+def test_without_a_network_the_cache_serves_or_the_model_is_named(
+    posekit, figures, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    pose = "--pose", figures / "pose.json", "--out", tmp_path / "a.png"
+    done = posekit("generate", *pose)
+    assert done.code == 2
+    assert "stable-diffusion-v1-5" in done.err and "--base" in done.err
+
+    cached, commit = tmp_path / "models--someone--model", "0" * 40
+    shutil.copytree(figures / "base", cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    assert base.load_base("someone/model", torch.float32)[1] == "someone/model"
 
 
 def random_model(kind, config, dtype, device):

@@ -126,14 +126,14 @@ def awkward_dataset(dataset, tmp_path):
     return tmp_path / "set.json"
 
 
-@pytest.mark.parametrize("flag", ["--person-prompts", "--no-person-prompts"])
+@pytest.mark.parametrize("flags", [(), ("--no-person-prompts",)])
 def test_a_dataset_gives_an_image_an_entry_inside_out(
-    posekit, stand_in, awkward_dataset, tmp_path, flag
+    posekit, stand_in, awkward_dataset, tmp_path, flags
 ):
     out = tmp_path / "deep/er/out"
     done = posekit(
         *("generate", "--pose", awkward_dataset, *stand_in, *QUICK),
-        *("--prompt", "otherwise", flag, "--out", out),
+        *("--prompt", "otherwise", *flags, "--out", out),
     )
     assert done.code == 0
     files = read_manifest(out)
@@ -150,7 +150,7 @@ def test_a_dataset_gives_an_image_an_entry_inside_out(
     first, second, empty, crowd, *_ = (json.loads(i.info["posekit"]) for i in images)
     assert "people" in first["prompt"] and second["prompt"] == "otherwise"
     assert empty["person_prompts"] == crowd["person_prompts"] == []
-    assert all(first["person_prompts"]) == (flag == "--person-prompts")
+    assert all(first["person_prompts"]) == (not flags)
 
 
 def test_a_datasets_own_images_are_not_replaced(posekit, stand_in, dataset):

@@ -21,7 +21,7 @@ lint: install
 
 demo: install
 	$(BIN)/posekit predict examples/faces/photos --support examples/faces/labels.json \
-		--min-match 0 --out $(DEMO)/faces.json --overlay $(DEMO) \
+		--out $(DEMO)/faces.json --overlay $(DEMO) \
 		--report $(DEMO)/review.html --overwrite
 	$(BIN)/posekit generate --pose examples/figures/pose.json \
 		--prompt "three people on grass" --person-prompt "a person in a red shirt" \

@@ -1,6 +1,6 @@
 """Parameters and GFLOPs of the paper's recipes, for its Table 14. Needs no download.
 
-As is usual there, a FLOP is one multiply-add, and the work is one support and one query.
+As is usual, a FLOP is one multiply-add, and the work is one support and one query.
 """
 
 import torch

@@ -1,7 +1,7 @@
 """`posekit train gencape`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -28,8 +28,11 @@ def train_gencape(
     ] = None,
     split: Annotated[str, Option(help="The MP-100 split.")] = "1",
     recipe: Annotated[
-        str, Option(help="gencape-t, -s, -r50, -dino, a study's name, or a TOML file.")
-    ] = "gencape-t",
+        str | None,
+        Option(
+            help="gencape-t (if not given), -s, -r50, -dino, -cpu, a study or a file."
+        ),
+    ] = None,
     backbone: shared.Backbone = None,
     steps: options.Steps = None,
     seed: Annotated[int | None, Option(min=0, help="Of weights and samples.")] = None,
@@ -51,15 +54,17 @@ def train_gencape(
     from posekit.runtime.recipes import load_recipe
     from posekit.runtime.runs import Run
 
+    flags: dict[str, Any] = {
+        "shots": shots,
+        "backbone": backbone,
+        "steps": steps,
+        "seed": seed,
+    }
+    start: str | dict = recipe or "gencape-t"
+    if resume and out and not recipe and Run(out).config_path.exists():
+        start = Run(out).config("gencape")["recipe"]
     settings = load_recipe(
-        GenCapeRecipe,
-        recipe,
-        assignments or (),
-        prefix="gencape",
-        shots=shots,
-        backbone=backbone,
-        steps=steps,
-        seed=seed,
+        GenCapeRecipe, start, assignments or (), prefix="gencape", **flags
     )
     files, folder = shared.label_files(data, split, images)
     examples = read_examples(shared.label_file(files, "train"), folder)
@@ -70,9 +75,8 @@ def train_gencape(
         val_files, val_folder = shared.label_files(val_data, split, images)
         val = read_examples(shared.label_file(val_files, "val"), val_folder)
     source = data.resolve().stem if "all" in files else f"split{split}"
-    run = Run(
-        out or Path("runs") / f"{Path(recipe).stem}-{source}-{settings.shots}shot"
-    )
+    name = f"{Path(recipe or 'gencape-t').stem}-{source}-{settings.shots}shot"
+    run = Run(out or Path("runs") / name)
     progress = train_gencape(
         settings,
         examples,

@@ -6,12 +6,17 @@ import sys
 from tqdm import tqdm
 
 
-def progress_bar(total: int | None, label: str, unit: str, done: int = 0) -> tqdm:
+def progress_bar(
+    total: int | None, label: str, unit: str, done: int = 0, *, brief: bool = False
+) -> tqdm:
+    """A `brief` bar shows only if its work lasts, and goes when it is done."""
     return tqdm(
         total=total,
         desc=label,
         unit=unit,
         initial=done,
+        leave=not brief,
+        delay=1 if brief else 0,
         dynamic_ncols=True,
         # A log file keeps every redraw.
         mininterval=0.1 if sys.stderr.isatty() else 30,

@@ -79,12 +79,10 @@ class DinoBackbone(Backbone):
 
     def tokens(self, images: Tensor) -> Tensor:
         patch = self.net.config.patch_size
-        if images.shape[-1] % patch:
-            raise PosekitError(
-                f"image_size must be a multiple of {patch} for DINOv2, but is "
-                f"{images.shape[-1]}. Try --set image_size=224."
-            )
-        count = (images.shape[-1] // patch) ** 2  # Class and register tokens lead.
+        grid = round(images.shape[-1] / patch)
+        if grid * patch != images.shape[-1]:  # Else the last pixels would be dropped.
+            images = F.interpolate(images, size=grid * patch, mode="bilinear")
+        count = grid**2  # Class and register tokens come before these.
         hidden, kept = self.net.embeddings(images), {}
         for depth, block in enumerate(self.net.encoder.layer, 1):
             hidden = block(hidden)
@@ -100,8 +98,7 @@ def load_backbone(recipe: GenCapeRecipe) -> Backbone:
     """The recipe's backbone with its pretrained weights, from the hub or a folder."""
     name = recipe.backbone
     with loading(name, "--backbone"):
-        bare_timm_name = "/" not in name and not Path(name).exists()
-        folder = local_folder(f"timm/{name}" if bare_timm_name else name)
+        folder = local_folder(_hub_id(name))
         config = json.loads((folder / "config.json").read_bytes())
         if "architecture" in config:
             return _timm(f"local-dir:{folder}", config, recipe, pretrained=True)
@@ -132,6 +129,16 @@ def empty_backbone(architecture: Mapping[str, Any], recipe: GenCapeRecipe) -> Ba
     from transformers import AutoConfig, AutoModel
 
     return _dino(AutoModel.from_config(AutoConfig.for_model(**architecture)), recipe)
+
+
+def _hub_id(name: str) -> str:
+    """Complete a bare timm name, such as resnet50."""
+    if "/" in name or Path(name).exists():
+        return name
+    import timm
+
+    known = timm.get_pretrained_cfg(name)
+    return known.hf_hub_id if known and known.hf_hub_id else name
 
 
 def _timm(

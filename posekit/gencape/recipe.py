@@ -46,14 +46,14 @@ class GenCapeRecipe(LoopSettings):
     augment: bool = True
     support_sets: int = 16
     holdout: float = 0.2
-    val_episodes: int = 100
+    val_episodes: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "shots", "layers", "latent_dim", "samples", "dim")
-        require_at_least(self, 1, "support_sets", "val_episodes", "grid")
+        require_at_least(self, 1, "support_sets", "grid")
         require_at_least(self, 28, "image_size")
-        require_at_least(self, 0, "heatmap_weight", "beta", "gamma")
+        require_at_least(self, 0, "heatmap_weight", "beta", "gamma", "val_episodes")
         for key in ("holdout", "dropout", "drop_path"):
             if not 0 <= getattr(self, key) < 1:
                 raise PosekitError(f"'{key}' must be at least 0 and below 1.")

@@ -16,6 +16,7 @@ from posekit.gencape.grid import squared_distances
 from posekit.gencape.types import Encoded, Located, Support
 from posekit.poses import Box, Category, Instance
 from posekit.poses.crop import Crop
+from posekit.progress import progress_bar
 
 FlipPairs = Sequence[tuple[str, str]]
 
@@ -79,8 +80,13 @@ def fit_target(
     def encode(wanted: Iterable[Shot]) -> Iterator[Encoded]:
         wanted = list(wanted)
         new = [shot for shot in wanted if shot not in seen]
-        for shot, encoded in zip(new, engine.encode_shots(new), strict=True):
-            seen[shot] = encoded.tokens.half()
+        if new:
+            with progress_bar(
+                len(new), f"Encoding {category.name}", "view", brief=True
+            ) as bar:
+                for shot, encoded in zip(new, engine.encode_shots(new), strict=True):
+                    seen[shot] = encoded.tokens.half()
+                    bar.update()
         # Fresh wrappers let go of each Gram matrix, which outweighs its tokens.
         return (Encoded(seen[shot]) for shot in wanted)
 

@@ -24,14 +24,14 @@ def shipped_recipes(prefix: str = "") -> dict[str, Path]:
 
 def load_recipe(
     kind: type[Recipe],
-    name: str | Path,
+    name: str | Path | Mapping[str, Any],
     /,
     assignments: Iterable[str] = (),
     *,
     prefix: str = "",
     **overrides: Any,
 ) -> Recipe:
-    """Read a recipe by name or path.
+    """Read a recipe by name or path, or from the values that a run stored.
 
     Args:
         kind: The dataclass to fill.
@@ -39,7 +39,11 @@ def load_recipe(
         prefix: What the names of this model's shipped recipes start with.
         overrides: Values of dedicated flags. They win; None means not given.
     """
-    values = _read(str(name), prefix, Path(), seen=())
+    values = (
+        dict(name)
+        if isinstance(name, Mapping)
+        else _read(str(name), prefix, Path(), seen=())
+    )
     values |= parse_assignments(kind, assignments)
     values |= {key: value for key, value in overrides.items() if value is not None}
     return build_recipe(kind, values)

@@ -213,3 +213,8 @@ def test_fused_swin_attention_equals_timm_s(frozen):
             net(x).square().sum().backward()
         for ours, theirs in zip(fused.parameters(), stock.parameters(), strict=True):
             close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
+
+
+def test_dino_takes_the_paper_s_image_size(tiny_dino):
+    backbone = load_backbone(GenCapeRecipe(backbone=str(tiny_dino)))
+    assert backbone(torch.zeros(1, 256, 256, 3)).shape == (1, 18 * 18, 64)

@@ -97,7 +97,8 @@ def test_resuming_ends_with_the_same_weights(
     assert posekit(*base, "--steps", 4, "--out", tmp_path / "whole").code == 0
     assert posekit(*base, "--steps", 2, "--out", tmp_path / "parts").code == 0
     assert "already holds a run" in posekit(*base, "--out", tmp_path / "parts").err
-    outcome = posekit(*base, "--steps", 4, "--out", tmp_path / "parts", "--resume")
+    again = ["train", "gencape", "--data", cards, "--device", "cpu", "--resume"]
+    outcome = posekit(*again, "--steps", 4, "--out", tmp_path / "parts")
     assert "resuming from step 2" in outcome.out
     whole, parts = (
         read_tensors(Run(tmp_path / n).last_path)[0] for n in ("whole", "parts")

@@ -47,9 +47,8 @@ class ModelAnswers:
             readable.sort(key=lambda episode: [s.instance.id for s in episode.supports])
             size = max(self.engine.batch_size // len(members[0].queries), 1)
             with progress_bar(
-                len(readable), members[0].category.name, "episode"
+                len(readable), members[0].category.name, "episode", brief=True
             ) as bar:
-                bar.leave = False
                 for batch in batched(self._fitted(readable, plans), size):
                     yield from self._answer(batch)
                     bar.update(len(batch))
@@ -85,8 +84,9 @@ class ModelAnswers:
         self._encoded = {}
         size = self.engine.batch_size
         crops = (item for items in prefetched(cut_all, wanted, size) for item in items)
-        with progress_bar(sum(map(len, wanted.values())), "Encoding", "crop") as bar:
-            bar.leave = False
+        with progress_bar(
+            sum(map(len, wanted.values())), "Encoding", "crop", brief=True
+        ) as bar:
             for batch in batched(crops, size):
                 tokens = self.engine.encode([pixels for _, pixels in batch])
                 for (key, _), own in zip(batch, tokens, strict=True):

@@ -44,6 +44,9 @@ def train_gencape(
     """
     if processes.is_main():
         run.check_start(resume=resume, overwrite=overwrite)
+    if not recipe.val_episodes:
+        # GraphCape's 100 would keep a CPU busy for a quarter of an hour.
+        recipe = replace(recipe, val_episodes=100 if device.type == "cuda" else 2)
     data = split_data(examples, val, recipe)
     if recipe.graph == "skeleton" and not any(
         category.skeleton for category in data.train
@@ -67,7 +70,7 @@ def train_gencape(
         samples = EpisodeSamples(data.train, recipe, model.slots)
         task = GenCapeTask(engine, data.validation, [])
     logger.info(
-        "Training %s parameters on %d instances of %d categories, into %s",
+        "Training %s parameters on %d instances of %d kind(s) of object, into %s",
         f"{sum(p.numel() for p in model.parameters() if p.requires_grad):,}",
         sum(map(len, data.train.values())),
         len(data.train),

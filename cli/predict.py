@@ -148,7 +148,8 @@ def predict(
             "--boxes gives the objects; drop --roi, --max-instances and --min-match."
         )
     to = output_format(out, to)
-    refuse_same_file([support, boxes, *(inputs or [])], [out, table, report])
+    files = [path for path in inputs or [] if not path.is_dir()]
+    refuse_same_file([support, boxes, *files], [out, table, report])
     progress = out.with_name(f".{out.name}.progress")
     # What an interrupted job left beside its labels is its own to replace.
     for path in filter(None, [out] if progress.exists() else [out, table, save_frames]):

@@ -23,7 +23,7 @@ from posekit.poses import ImageEntry, LabelSet
 logger = logging.getLogger(__name__)
 
 
-class _Mapped(Sequence[ImageEntry]):
+class MappedEntries(Sequence[ImageEntry]):
     """A changed view of entries, which may be too many to hold."""
 
     def __init__(
@@ -99,7 +99,7 @@ def relocated(
         extra = {k: v for k, v in entry.extra.items() if k != DATASET_KEY}
         return replace(entry, file_name=saved[index], frame=None, extra=extra)
 
-    return replace(labels, images=_Mapped(labels.images, change))
+    return replace(labels, images=MappedEntries(labels.images, change))
 
 
 def _sized(entry: ImageEntry, finder: ImageFinder) -> ImageEntry:
@@ -147,7 +147,9 @@ def with_distinct_names(labels: LabelSet) -> LabelSet:
     def change(_: int, entry: ImageEntry) -> ImageEntry:
         return replace(entry, instances=[i for i in entry.instances if not i.crowd])
 
-    return replace(labels, categories=categories, images=_Mapped(labels.images, change))
+    return replace(
+        labels, categories=categories, images=MappedEntries(labels.images, change)
+    )
 
 
 def check_sizes(labels: LabelSet, images_dir: str | Path | None, format: str) -> None:

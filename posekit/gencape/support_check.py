@@ -52,12 +52,16 @@ def check_supports(target: Target) -> SupportCheck | None:
         sure.append(guess.scores is not None and guess.scores >= _SURE)
     errors = np.array(pixels) / np.array([[shot.size] for shot in target.shots])
 
+    # What the keypoint's harder supports come to, which one bad label cannot move.
+    usual = [
+        np.quantile(known, 0.8, method="lower") if len(known) > 2 else np.inf
+        for known in (column[~np.isnan(column)] for column in errors.T)
+    ]
+    far = np.maximum(_FAR, _TIMES_USUAL * np.array(usual))
     suspects = []
     for index, shot in enumerate(target.shots):
-        others = np.ma.masked_invalid(np.delete(errors, index, axis=0))
-        usual = np.ma.median(others, axis=0).filled(np.inf)
         # A far miss blames the label only where the model is sure and usually right.
-        odd = (errors[index] > np.maximum(_FAR, _TIMES_USUAL * usual)) & sure[index]
+        odd = (errors[index] > far) & sure[index]
         if odd.any():
             frame = "" if shot.image.frame is None else f", frame {shot.image.frame}"
             names = [target.category.keypoint_names[k] for k in np.flatnonzero(odd)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from posekit.files import write_bytes
-from posekit.formats.export import _Mapped
+from posekit.formats.export import MappedEntries
 from posekit.formats.images import write_image
 from posekit.formats.paths import UniqueNames
 from posekit.gencape.labelling.sources import Source
@@ -41,4 +41,6 @@ def located(
         paths = [source.finder.path(entry) for entry in entries]
     else:
         return entries
-    return _Mapped(entries, lambda index, e: replace(e, file_name=str(paths[index])))
+    return MappedEntries(
+        entries, lambda index, e: replace(e, file_name=str(paths[index]))
+    )

@@ -23,6 +23,7 @@ _MOST_VOTERS = 64
 class Candidate(NamedTuple):
     vote: float
     crop: Crop
+    view: int
 
 
 def tiles(region: Box, level: int) -> list[Crop]:
@@ -71,17 +72,22 @@ def vote(target: Target, tokens: Tensor, tile: Crop, count: int) -> list[Candida
         )
         places = centres + scale * (views.shape.reshape(V * K, 1, 1, 2) - 0.5)
         values = F.grid_sample(tolerant, 2 * places - 1, align_corners=False)
-        votes.append(values.view(V, K, N).mean(dim=1).amax(dim=0))
-    stacked = torch.stack(votes).view(1, len(_SCALES), size, size)
+        votes.append(values.view(V, K, N).mean(dim=1))
+    stacked, view_of = torch.stack(votes).max(dim=1)
+    stacked = stacked.view(1, len(_SCALES), size, size)
     peaks = (
         stacked * (stacked == F.max_pool3d(stacked, 3, stride=1, padding=1))
     ).flatten()
-    best, index = (part.cpu() for part in peaks.topk(min(count, len(peaks))))
-    places_found = tile.to_image(centres.cpu()[index % N].numpy())
+    best, index = peaks.topk(min(count, len(peaks)))
+    found = zip(
+        best.tolist(),
+        tile.to_image(centres[index % N].cpu().numpy()).tolist(),
+        (index // N).tolist(),
+        view_of.flatten()[index].tolist(),
+        strict=True,
+    )
     return [
-        Candidate(value, Crop(float(x), float(y), tile.side * _SCALES[number // N]))
-        for value, number, (x, y) in zip(
-            best.tolist(), index.tolist(), places_found, strict=True
-        )
+        Candidate(value, Crop(x, y, tile.side * _SCALES[scale]), view)
+        for value, (x, y), scale, view in found
         if value > 0
     ]

@@ -14,6 +14,7 @@ from posekit.gencape.search.geometry import (
     same_object,
 )
 from posekit.gencape.target import Find, Target
+from posekit.gencape.types import Support
 from posekit.poses import Box, Instance
 from posekit.poses.crop import Crop
 from posekit.runtime.prefetch import batched
@@ -24,7 +25,8 @@ _DEEPEST_LEVEL = 3
 _ROUNDS = 4
 _SPARE_CANDIDATES = 2
 _SHARE_OF_BEST_VOTE = 0.35
-_SHARE_OF_BEST_AGREEMENT = 0.6
+_SHARE_OF_BEST_MERIT = 0.65
+_OTHER_VIEW_HANDICAP = 0.06
 _SAME_CROP, _SETTLED_CROP = 0.4, 0.8  # overlaps
 # The least match is this share of the supports' own, kept within these bounds.
 _SHARE_OF_USUAL, _LOWEST_MATCH, _HIGHEST_MATCH = 0.68, 0.25, 0.62
@@ -47,6 +49,7 @@ class _Lead:
 
     search: _Search
     crop: Crop
+    support: Support
     best: Find | None = None
 
 
@@ -126,13 +129,25 @@ class Finder:
         for search, own in candidates.items():
             own.sort(key=lambda candidate: -candidate.vote)
             chosen: list[Crop] = []
-            for value, crop in own:
+            for value, crop, view in own:
                 if len(chosen) == count or value < _SHARE_OF_BEST_VOTE * own[0].vote:
                     break
                 if all(overlap(crop, other) < _SAME_CROP for other in chosen):
                     chosen.append(crop)
-            leads += [_Lead(search, crop) for crop in chosen]
+                    leads.append(
+                        _Lead(
+                            search, crop, self._favouring(search.target.support, view)
+                        )
+                    )
         return leads
+
+    def _favouring(self, support: Support, view: int) -> Support:
+        """Hold a lead to its view, lest it jump to a neighbour that lies otherwise."""
+        if self.most == 1:
+            return support
+        handicap = support.handicap + _OTHER_VIEW_HANDICAP
+        handicap[view] = support.handicap[view]
+        return support._replace(handicap=handicap)
 
     def _follow(self, leads: list[_Lead]) -> list[_Lead]:
         """Match each lead's crop, and return those worth another look."""
@@ -140,10 +155,7 @@ class Finder:
         encoded = engine.encode(
             [cut(lead.search.frame, lead.crop, engine.recipe) for lead in leads]
         )
-        pairs = [
-            (lead.search.target.support, own)
-            for lead, own in zip(leads, encoded, strict=True)
-        ]
+        pairs = [(lead.support, own) for lead, own in zip(leads, encoded, strict=True)]
         for lead, tokens, found in zip(
             leads, encoded, engine.locate(pairs), strict=True
         ):
@@ -170,10 +182,7 @@ class Finder:
         kept: list[Find] = []
         for find in sorted(alike, key=_merit, reverse=True):
             # A part of an object looks right too, but its filters answer less.
-            whole = (
-                not kept
-                or find.agreement >= _SHARE_OF_BEST_AGREEMENT * kept[0].agreement
-            )
+            whole = not kept or _merit(find) >= _SHARE_OF_BEST_MERIT * _merit(kept[0])
             if whole and not any(same_object(find.instance, k.instance) for k in kept):
                 kept.append(find)
         return kept[: self.most]

@@ -20,12 +20,13 @@ MODELS = "--base", FIGURES / "base", "--controlnet", FIGURES / "controlnet"
 SAMPLING = "--scheduler", "ddim", "--steps", 10, "--guidance", 3, "--batch-size", 4
 LITERAL = "--facing", "keep"
 ONE_PROMPT = *LITERAL, "--no-person-prompts"
+SHORT = "controlpose-figures", "--steps", "150"
 RECIPES = {
     "adapter": ("controlpose-figures",),
     "controlnet": ("controlpose-figures-controlnet",),
     "tokens": ("controlpose-figures-tokens",),
-    "no-layout": ("controlpose-figures", "--set", "layout_encoder=false"),
-    "no-individual": ("controlpose-figures", "--set", "individual_encoder=false"),
+    "no-layout": (*SHORT, "--set", "layout_encoder=false"),
+    "no-individual": (*SHORT, "--set", "individual_encoder=false"),
 }
 
 

@@ -25,7 +25,7 @@ class TensorCache:
         # On a CPU, batches are no faster, and a result's last bits would depend on its
         # neighbours, so that a resumed training would differ.
         size = 1 if self._device.type == "cpu" else 16
-        fresh = {}
+        fresh: dict[Hashable, tuple[Tensor, ...]] = {}
         for start in range(0, len(missing), size):
             batch = missing[start : start + size]
             fresh |= dict(zip(batch, zip(*compute(batch), strict=True), strict=True))

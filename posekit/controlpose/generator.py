@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, get_args
@@ -16,6 +17,7 @@ from posekit import __version__
 from posekit.controlpose import base as models
 from posekit.controlpose import weights
 from posekit.controlpose.guide import Facing, Guide, make_guide
+from posekit.controlpose.outputs import SETTINGS_KEY
 from posekit.controlpose.recipe import MODEL, Recipe
 from posekit.controlpose.sampler import Sampler
 from posekit.controlpose.shots import Sampling, Shot, Size, plan_shots
@@ -173,7 +175,7 @@ class PoseGenerator:
             if picture.withheld:
                 logger.warning("The model's safety checker blacked out an image.")
             images.append(Image.fromarray(picture.pixels))
-            images[-1].info["posekit"] = picture.settings
+            images[-1].info[SETTINGS_KEY] = picture.settings
         return images
 
     def shoot(
@@ -186,28 +188,10 @@ class PoseGenerator:
         with progress_bar(len(shots) * sampling.steps, "Generating", "step") as bar:
             finished = 0
 
-            def work(batch: Sequence[Shot]) -> list[Picture]:
-                def show(share: float) -> None:
-                    bar.update(
-                        int((finished + share * len(batch)) * sampling.steps) - bar.n
-                    )
+            def show(under_way: float) -> None:
+                bar.update(int((finished + under_way) * sampling.steps) - bar.n)
 
-                guides = [self._guide(shot, sampling.facing) for shot in batch]
-                prompts = [shot.scene.prompt for shot in batch]
-                seeds = [shot.seed for shot in batch]
-                made = self._sampler(guides, prompts, seeds, sampling, show)
-                return [
-                    Picture(
-                        _to_size(pixels, shot),
-                        _to_size(guide.skeletons, shot),
-                        self._settings(shot, sampling),
-                        withheld,
-                    )
-                    for shot, guide, (pixels, withheld) in zip(
-                        batch, guides, made, strict=True
-                    )
-                ]
-
+            work = partial(self._pictures, sampling=sampling, show=show)
             for _, group in groupby(shots, self._padded_size):
                 waiting = list(group)
                 while waiting:
@@ -215,6 +199,23 @@ class PoseGenerator:
                     del waiting[: len(pictures)]
                     finished += len(pictures)
                     yield from pictures
+
+    def _pictures(
+        self, batch: Sequence[Shot], sampling: Sampling, show: Callable[[float], None]
+    ) -> list[Picture]:
+        guides = [self._guide(shot, sampling.facing) for shot in batch]
+        prompts = [shot.scene.prompt for shot in batch]
+        seeds = [shot.seed for shot in batch]
+        made = self._sampler(guides, prompts, seeds, sampling, show)
+        return [
+            Picture(
+                _to_size(pixels, shot),
+                _to_size(guide.skeletons, shot),
+                self._settings(shot, sampling),
+                withheld,
+            )
+            for shot, guide, (pixels, withheld) in zip(batch, guides, made, strict=True)
+        ]
 
     def _padded_size(self, shot: Shot) -> Size:
         stride, scene = self._sampler.stride, shot.scene

@@ -29,7 +29,8 @@ class Muon(torch.optim.AdamW):
 
     def __init__(self, groups: Any, **options: Any) -> None:
         # A fused optimiser would be handed fp16's gradients still scaled up.
-        super().__init__(groups, **options | {"fused": None})
+        options.pop("fused", None)
+        super().__init__(groups, **options)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

@@ -65,13 +65,13 @@ class Sampler:
         prompts: Sequence[str],
         seeds: Sequence[int],
         sampling: Sampling,
-        on_step: Callable[[float], object] = lambda share: None,
+        on_step: Callable[[float], object] = lambda done: None,
     ) -> list[tuple[np.ndarray, bool]]:
         """Each guide's RGB image, and whether the safety checker blacked it out.
 
         Args:
             guides: All of one size, a multiple of `stride`.
-            on_step: Told after each step what share of the batch is done.
+            on_step: Told after each step how many images' worth of work is done.
         """
         height, width = guides[0].skeletons.shape[:2]
         grid = height // self.stride, width // self.stride
@@ -84,7 +84,7 @@ class Sampler:
             condition = condition._replace(hint=self._embed_hint(image))
 
         def after_step(pipeline: Any, step: int, *_: object) -> dict:
-            on_step((step + 1) / pipeline.num_timesteps)
+            on_step(len(guides) * (step + 1) / pipeline.num_timesteps)
             return {}
 
         self.steering.condition = condition

@@ -113,7 +113,7 @@ class PoseSamples(Samples):
             (self.side, self.side),
             interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC,
         )
-        scene = Scene(people, *size, entry.caption or "")
+        scene = Scene(people, size[0], size[1], entry.caption or "")
         scene = scene.moved(scale, (-left * scale, -top * scale), self.side, self.side)
         people = [p for p in map(self._within_crop, scene.people) if p.labelled.any()]
         people.sort(key=lambda person: -np.ptp(person.points[person.labelled], 0).max())

@@ -128,7 +128,8 @@ def _usable_entries(
     posed = [entry for entry in labels.images if posed_people(entry)]
     if not posed:
         raise PosekitError(f"{path} has no person with keypoints to train on.")
-    entries, missing = [], []
+    entries: list[ImageEntry] = []
+    missing: list[ImageEntry] = []
     for entry in posed:
         (entries if finder.exists(entry) else missing).append(entry)
     if not entries:

@@ -38,8 +38,9 @@ def trained_parts(pipeline: Any, settings: AdapterSettings) -> nn.ModuleDict:
     parts = nn.ModuleDict()
     if settings.has_tokens:
         parts["adapter"] = PoseAdapter(pipeline.unet, settings)
-    if settings.global_encoder == "tuned" and controlnet_of(pipeline) is not None:
-        parts["controlnet"] = controlnet_of(pipeline)
+    controlnet = controlnet_of(pipeline)
+    if settings.global_encoder == "tuned" and controlnet is not None:
+        parts["controlnet"] = controlnet
     return parts
 
 

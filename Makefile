@@ -24,7 +24,7 @@ demo: install
 		--out $(DEMO)/faces.json --overlay $(DEMO) \
 		--report $(DEMO)/review.html --overwrite
 	$(BIN)/posekit generate --pose examples/figures/pose.json \
-		--prompt "three people on grass" --person-prompt "a person in a red shirt" \
+		--prompt "three people on sand" --person-prompt "a person in a red shirt" \
 		--person-prompt "a person in a blue shirt" \
 		--person-prompt "a person in a yellow shirt" \
 		--base examples/figures/base --controlnet examples/figures/controlnet \

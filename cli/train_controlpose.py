@@ -62,12 +62,10 @@ def train_controlpose(
         resume=resume,
         overwrite=overwrite,
     )
-    if progress.interrupted:
-        console.say(f"Stopped and saved at step {progress.step}. Go on with --resume.")
-    else:
-        console.say(
-            f"Trained {progress.step} steps; the lowest validation loss was "
-            f"{progress.best['loss']:.4f}, at step {progress.best_step}.\n"
-            f"Next: posekit generate --pose pose.json --adapter {out}"
-        )
+    console.stop_if_interrupted(progress.interrupted, progress.step, out)
+    console.say(
+        f"Trained {progress.step} steps; the lowest validation loss was "
+        f"{progress.best['loss']:.4f}, at step {progress.best_step}.\n"
+        f"Next: posekit generate --pose pose.json --adapter {out}"
+    )
     console.finish(skipped)

@@ -194,6 +194,9 @@ def _open(path: Path) -> Iterator[Any]:
     import av
 
     check_file(path)
+    # Some torchvision versions send FFmpeg's log to Python, where a decoding thread
+    # can deadlock with the one that closes it.
+    av.logging.set_level(None)
     try:
         # A playlist under a video's name must not make FFmpeg fetch anything.
         with av.open(

@@ -212,7 +212,12 @@ def test_two_processes_make_the_same_images(
         "cpu",
     )
     assert posekit(*command, "--out", tmp_path / "one").code == 0
-    assert torchrun(*command, "--out", tmp_path / "two").count("Wrote 6 images") == 1
+    assert (
+        torchrun("-m", "posekit", *command, "--out", tmp_path / "two").count(
+            "Wrote 6 images"
+        )
+        == 1
+    )
     files = read_manifest(tmp_path / "one")
     assert read_manifest(tmp_path / "two") == files
     for name in files.values():

@@ -262,7 +262,7 @@ def test_refusals(posekit, dataset, stand_in, tmp_path, keys, words):
 def test_two_processes_train_as_one(posekit, torchrun, dataset, stand_in, tmp_path):
     keys = {"micro_batch_size": 1}
     assert posekit(*command(dataset, tmp_path / "one", 3, stand_in, **keys)).code == 0
-    torchrun(*command(dataset, tmp_path / "two", 3, stand_in, **keys))
+    torchrun("-m", "posekit", *command(dataset, tmp_path / "two", 3, stand_in, **keys))
     one, two = last_weights(tmp_path / "one"), last_weights(tmp_path / "two")
     assert all(torch.allclose(two[key], one[key], atol=1e-4) for key in one)
 

@@ -49,7 +49,7 @@ def test_a_page_s_commands_parse_and_its_links_resolve(page):
 
 
 @pytest.mark.parametrize(
-    "command", all_commands(), ids=lambda command: str(command.name)
+    "command", list(all_commands()), ids=lambda command: str(command.name)
 )
 def test_each_help_has_an_example_that_parses(command):
     example = re.search(r"posekit (.+)", command.epilog)

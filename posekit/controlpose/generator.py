@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import cv2
 import numpy as np
+import torch
 from PIL import Image
 
 from posekit import __version__
@@ -31,6 +32,8 @@ from posekit.runtime.recipes import build_recipe
 from posekit.runtime.runs import Run
 
 logger = logging.getLogger(__name__)
+
+_PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ class PoseGenerator:
             "loras": loras,
             "scheduler": scheduler,
             "sticks": sticks,
-            "precision": str(dtype).removeprefix("torch."),
+            "precision": _PRECISIONS[dtype],
         }
         return cls(sampler, sticks, origin)
 

@@ -21,6 +21,17 @@ def person():
     return make
 
 
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.slow),
+        pytest.param("cuda", marks=pytest.mark.cuda),
+    ]
+)
+def device(request):
+    """For tests of half precision, which a CPU runs too, though slowly."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def figures(root):
     return root / "examples/figures"
@@ -61,10 +72,9 @@ def world(figures):
     sys.path.insert(0, str(figures))
     import estimator
     import scenes
-    import score
 
     sys.path.remove(str(figures))
-    return type("World", (), {"scenes": scenes, "estimator": estimator, "score": score})
+    return type("World", (), {"scenes": scenes, "estimator": estimator})
 
 
 @pytest.fixture(scope="session")

@@ -224,21 +224,6 @@ def test_two_processes_make_the_same_images(
         assert differ(*(Image.open(tmp_path / d / name) for d in ("one", "two"))) <= 1
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("offload", [False, True])
-def test_half_precision_on_cuda_is_close_to_the_cpu(generator, figures, offload):
-    fast = type(generator).from_pretrained(
-        figures / "base", figures / "controlnet", scheduler="ddim", offload=offload
-    )
-    options = {"person_prompts": ["in red", "in blue"], **GOOD}
-    [a], [b] = (
-        g.generate(figures / "pose.json", "on sand", **options)
-        for g in (generator, fast)
-    )
-    assert json.loads(b.info["posekit"])["precision"] == "float16"
-    assert np.abs(np.array(a, int) - np.array(b, int)).mean() < 2
-
-
 @pytest.mark.slow
 def test_the_benchmark_reports_both_pipelines(posekit, tmp_path):
     flags = "--model", "small", "--size", 64, "--steps", 1, "--repeats", 1

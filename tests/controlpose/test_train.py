@@ -268,21 +268,24 @@ def test_two_processes_train_as_one(posekit, torchrun, dataset, stand_in, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("device", "precision"),
+    ("family", "keys"),
     [
-        pytest.param("cpu", "bf16", marks=pytest.mark.slow),
-        pytest.param("cuda", "bf16", marks=pytest.mark.cuda),
-        pytest.param("cuda", "fp16", marks=pytest.mark.cuda),
+        ("sd", {"global_encoder": "tuned"}),
+        ("sdxl", {"optimizer": "adamw", "gradient_checkpointing": True}),
     ],
 )
-def test_mixed_precision(posekit, dataset, stand_in, tmp_path, device, precision):
-    keys = {"precision": precision, "global_encoder": "tuned"}
-    assert (
-        posekit(
-            *command(dataset, tmp_path, 2, stand_in, **keys), "--device", device
-        ).code
-        == 0
-    )
-    assert {tensor.dtype for tensor in last_weights(tmp_path).values()} == {
-        torch.float32
-    }
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision(
+    posekit, dataset, stand_in, tiny_sdxl, tmp_path, device, precision, family, keys
+):
+    sdxl = "--base", tiny_sdxl / "base", "--controlnet", tiny_sdxl / "controlnet"
+    models = sdxl if family == "sdxl" else stand_in
+    # Four steps, since fp16 skips the first ones if their scaled gradients overflow.
+    words = command(dataset, tmp_path, 4, models, precision=precision, **keys)
+    done = posekit(*words, "--device", device)
+    assert done.code == 0, done.err
+    weights = last_weights(tmp_path)
+    assert {tensor.dtype for tensor in weights.values()} == {torch.float32}
+    assert weights["adapter.layers.0.gate.weight"].any()  # It starts at zero.
+    done = posekit(*words, "--device", device, "--steps", 5, "--resume")
+    assert done.code == 0 and "resuming from step 4" in done.out

@@ -11,9 +11,12 @@ from posekit.people.estimator import PoseEstimator
 PERSON, CAT = 1, 0
 
 
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+)
 @pytest.mark.parametrize("experts", [1, 3], ids=["vitpose", "vitpose-plus"])
 def test_people_come_left_to_right_in_image_pixels(
-    detector_folder, save_vitpose, known_answers, red_spots, experts
+    detector_folder, save_vitpose, known_answers, red_spots, experts, device
 ):
     known_answers += [
         (0.75, 0.5, 0.2, 0.8, PERSON, 0.9),
@@ -22,7 +25,7 @@ def test_people_come_left_to_right_in_image_pixels(
         (0.5, 0.5, 0.2, 0.8, PERSON, 0.2),
     ]
     estimator = PoseEstimator.from_pretrained(
-        detector=detector_folder, estimator=save_vitpose(experts=experts), device="cpu"
+        detector=detector_folder, estimator=save_vitpose(experts=experts), device=device
     )
     left, right = estimator.estimate(red_spots((50, 120), (310, 60)))
 

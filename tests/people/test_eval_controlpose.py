@@ -232,6 +232,25 @@ def test_inception_weights_run_no_code(data, score):
     assert not (data / "ran").exists()
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["clip", "inception"])
+def test_a_judge_on_cuda_agrees_with_the_cpu(request, red_spots, model):
+    from posekit.metrics.clip import ClipScore
+    from posekit.metrics.inception import InceptionFeatures
+
+    images = [red_spots((200, 60)), red_spots((150, 140), (250, 40))]
+    if model == "clip":
+        kind, source = ClipScore, str(request.getfixturevalue("clip_folder"))
+        inputs = [(image, "a b") for image in images]
+    else:
+        kind, source = InceptionFeatures, request.getfixturevalue("inception_file")
+        inputs = images
+    cpu, cuda = (
+        np.array(kind(source, torch.device(name))(inputs)) for name in ("cpu", "cuda")
+    )
+    assert np.linalg.norm(cuda - cpu) < 0.02 * np.linalg.norm(cpu)
+
+
 @pytest.mark.slow
 def test_two_processes_give_the_figures_of_one(
     data, score, pose_flags, clip_folder, inception_file

@@ -1,0 +1,71 @@
+"""Generation in half precision and on a GPU, against fp32 on the CPU."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from posekit import PoseGenerator
+from posekit.controlpose import base
+from posekit.controlpose.adapter import AdapterSettings, PoseAdapter
+from posekit.controlpose.guide import make_guide
+from posekit.controlpose.sampler import Sampler
+from posekit.controlpose.scene import Scene
+from posekit.controlpose.shots import Sampling
+
+
+def generate(root, figures, **options):
+    models = figures / "base", figures / "controlnet"
+    generator = PoseGenerator.from_pretrained(
+        *models, root / "tests/controlpose/version1", **options
+    )
+    return generator.generate(
+        figures / "pose.json",
+        "on sand",
+        person_prompts=["in red", "in blue"],
+        steps=5,
+        guidance=3,
+        count=2,
+    )
+
+
+@pytest.fixture(scope="module")
+def reference(root, figures):
+    return np.array(generate(root, figures, device="cpu"), int)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 2), ("bf16", 6)])
+def test_an_adapter_in_half_precision(
+    root, figures, reference, device, precision, tolerance
+):
+    images = generate(root, figures, device=device, precision=precision)
+    assert np.abs(reference - np.array(images)).mean() < tolerance
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("offload", [False, True])
+def test_the_defaults_on_cuda(root, figures, reference, offload):
+    images = generate(root, figures, offload=offload)
+    assert json.loads(images[0].info["posekit"])["precision"] == "fp16"
+    assert np.abs(reference - np.array(images)).mean() < 2
+
+
+def test_sdxl_in_fp16_decodes_in_fp32(tiny_sdxl, person, device):
+    guide = make_guide(
+        Scene([person(16, 0, 24, caption="red")], 32, 24), "xinsir", "keep"
+    )
+    images, decoded = [], []
+    for place, dtype in (("cpu", torch.float32), (device, torch.float16)):
+        plain, name = base.load_base(tiny_sdxl / "base", dtype)
+        pipeline, _ = base.load_controlnet(plain, name, tiny_sdxl / "controlnet", dtype)
+        pipeline.vae.decoder.register_forward_hook(
+            lambda *call: decoded.append(call[-1].dtype)
+        )
+        torch.manual_seed(0)
+        adapter = PoseAdapter(pipeline.unet, AdapterSettings(dim=32)).eval()
+        sampler = Sampler(pipeline, adapter, torch.device(place), graphs=True)
+        [(pixels, _)] = sampler([guide], ["a park"], [0], Sampling(steps=5, guidance=2))
+        images.append(pixels.astype(int))
+    assert decoded == [torch.float32] * 2
+    assert np.abs(images[0] - images[1]).mean() < 3

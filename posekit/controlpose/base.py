@@ -1,19 +1,22 @@
 """Loading Stable Diffusion and its ControlNet into a stock diffusers pipeline."""
 
-from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import numpy as np
 import torch
+from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 from huggingface_hub import try_to_load_from_cache
-from safetensors import safe_open
+from transformers import CLIPTextModel, CLIPTextModelWithProjection
 
+from posekit.controlpose import single_file
 from posekit.controlpose.skeleton import Sticks
-from posekit.errors import PosekitError, unknown_name
+from posekit.errors import PosekitError
 from posekit.runtime.device import pick_dtype
 from posekit.runtime.hub import loading, reachable
+from posekit.runtime.pretrained import load_whole, require_vocabulary
 
 NO_CONTROLNET = "none"
 
@@ -25,16 +28,15 @@ _CONTROLNETS = {  # by the width of the base's text embeddings
     768: "lllyasviel/control_v11p_sd15_openpose",
     2048: "xinsir/controlnet-openpose-sdxl-1.0",
 }
-_SCHEDULERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "ddim": ("DDIMScheduler", {"clip_sample": False}),
-    "dpm++": ("DPMSolverMultistepScheduler", {}),
-    "dpm++-karras": ("DPMSolverMultistepScheduler", {"use_karras_sigmas": True}),
-    "euler": ("EulerDiscreteScheduler", {}),
-    "euler-a": ("EulerAncestralDiscreteScheduler", {}),
-    "lcm": ("LCMScheduler", {}),
-    "pndm": ("PNDMScheduler", {"skip_prk_steps": True}),
-    "unipc": ("UniPCMultistepScheduler", {}),
+_PIPELINES = {"sd15": "StableDiffusionPipeline", "sdxl": "StableDiffusionXLPipeline"}
+_MODELS = {
+    "unet": diffusers.UNet2DConditionModel,
+    "vae": diffusers.AutoencoderKL,
+    "text_encoder": CLIPTextModel,
+    "text_encoder_2": CLIPTextModelWithProjection,
+    "safety_checker": StableDiffusionSafetyChecker,
 }
+_HALF = "fp16"  # Whatever the precision, so that one download serves every device.
 _SHARED_WITH_CONTROLNET = (
     "in_channels", "block_out_channels", "layers_per_block", "cross_attention_dim",
 )  # fmt: skip
@@ -50,8 +52,10 @@ def load_base(base: str | Path, dtype: torch.dtype) -> tuple[Any, str]:
     """The pipeline of a hub id, a folder or a single file, and its full name."""
     name = _BASES.get(str(base), str(base))
     with loading(name, "--base"):
-        source = _source(name)
-        pipeline = _load(_pipeline_class(source), source, dtype)
+        pipeline = (_from_file if Path(name).is_file() else _from_folder)(name, dtype)
+    for part in ("tokenizer", "tokenizer_2"):
+        if (tokenizer := pipeline.components.get(part)) is not None:
+            require_vocabulary(tokenizer, name)
     if pipeline.unet.config.in_channels != pipeline.vae.config.latent_channels:
         raise PosekitError(f"{name} edits images. Give --base a text-to-image model.")
     return pipeline, name
@@ -75,7 +79,11 @@ def load_controlnet(
     if name == NO_CONTROLNET:
         return pipeline, name
     with loading(name, "--controlnet"):
-        model = _load(diffusers.ControlNetModel, _source(name), dtype)
+        if Path(name).is_file():
+            model = single_file.load_controlnet(name, pipeline.unet, dtype)
+        else:
+            kind = diffusers.ControlNetModel
+            model = _load(kind, reachable(name), "--controlnet", dtype)
     for key in _SHARED_WITH_CONTROLNET:
         if not np.array_equal(model.config[key], unet[key]):
             raise PosekitError(
@@ -119,45 +127,10 @@ def default_sticks(pipeline: Any, controlnet: str) -> Sticks:
     return "xinsir" if is_sdxl(pipeline) and not thin else "openpose"
 
 
-def check_scheduler(name: str) -> None:
-    if name not in (*_SCHEDULERS, "model"):
-        raise unknown_name("scheduler", name, [*_SCHEDULERS, "model"])
-
-
-def set_scheduler(pipeline: Any, name: str) -> None:
-    """Choose the sampler. "model" keeps the one that came with the base."""
-    check_scheduler(name)
-    if name != "model":
-        kind, options = _SCHEDULERS[name]
-        config = pipeline.scheduler.config
-        pipeline.scheduler = getattr(diffusers, kind).from_config(config, **options)
-
-
-def fuse_loras(pipeline: Any, loras: Iterable[str | Path]) -> None:
-    """Merge LoRAs, each NAME or NAME:STRENGTH, into the base, so they cost no time."""
-    for lora in map(str, loras):
-        name, _, strength = lora.rpartition(":")
-        try:
-            scale = float(strength) if name else 1.0
-        except ValueError:
-            name, scale = "", 1.0
-        name = name or lora
-        with loading(name, "--lora"):
-            path = Path(name)
-            if path.is_file():
-                pipeline.load_lora_weights(str(path.parent), weight_name=path.name)
-            else:
-                pipeline.load_lora_weights(name)
-            if not any(pipeline.get_list_adapters().values()):
-                raise PosekitError(f"{name} holds no LoRA weights for this base.")
-            pipeline.fuse_lora(lora_scale=scale)
-            pipeline.unload_lora_weights()
-
-
 def _source(name: str) -> str:
     """`name`, or its cached folder without a network, sparing diffusers' retries."""
     try:
-        return name if Path(name).is_file() else reachable(name)
+        return reachable(name)
     except ConnectionError:
         # A pipeline has this file in place of the config.json that was looked for.
         if isinstance(index := try_to_load_from_cache(name, "model_index.json"), str):
@@ -165,40 +138,54 @@ def _source(name: str) -> str:
         raise
 
 
-def _pipeline_class(base: str) -> Any:
-    if Path(base).is_file():
-        sdxl = any(key.startswith("conditioner.") for key in _checkpoint_keys(base))
-    else:
-        index = diffusers.DiffusionPipeline.load_config(base)
-        if "unet" not in index or "text_encoder" not in index:
-            raise PosekitError(
-                f"{base} is a {index.get('_class_name')}. Give --base a model of the "
-                "Stable Diffusion 1.5 or SDXL family."
-            )
-        sdxl = "text_encoder_2" in index
-    name = "StableDiffusionXLPipeline" if sdxl else "StableDiffusionPipeline"
-    return getattr(diffusers, name)
-
-
-def _checkpoint_keys(path: str) -> list[str]:
-    if path.endswith(".safetensors"):
-        with safe_open(path, "pt") as file:
-            return list(file.keys())
-    state = torch.load(path, map_location="meta", weights_only=True)
-    return list(state.get("state_dict", state))
-
-
-def _load(kind: Any, name: str, dtype: torch.dtype) -> Any:
-    if Path(name).is_file():
-        return kind.from_single_file(name, dtype=dtype)
-    # Half-size files exist for some models only, and some folders hold nothing else.
-    first, second = (None, "fp16") if dtype == torch.float32 else ("fp16", None)
+def _from_file(path: str, dtype: torch.dtype) -> Any:
+    keys = single_file.read_keys(path)
+    family = single_file.family_of(keys, path)
+    configs = _BASES[family]
     try:
-        return kind.from_pretrained(name, dtype=dtype, variant=first)
-    except (OSError, ValueError) as error:
+        offline = _source(configs) != configs
+    except ConnectionError as error:
+        raise PosekitError(
+            f"{path} needs the configs and tokenizer of {configs}, but the hub is out "
+            "of reach. Run once with a network, or give --base a diffusers folder."
+        ) from error
+    kind = getattr(diffusers, _PIPELINES[family])
+    return single_file.load_pipeline(kind, path, keys, dtype, offline)
+
+
+def _from_folder(name: str, dtype: torch.dtype) -> Any:
+    source = _source(name)
+    index = diffusers.DiffusionPipeline.load_config(source)
+    parts = {
+        key for key, value in index.items() if isinstance(value, list) and any(value)
+    }
+    if not {"unet", "vae", "text_encoder"} <= parts:
+        raise PosekitError(
+            f"{name} is a {index.get('_class_name')}. Give --base a text-to-image "
+            "model of the Stable Diffusion 1.5 or SDXL family."
+        )
+    family = "sdxl" if "text_encoder_2" in parts else "sd15"
+    kind = getattr(diffusers, _PIPELINES[family])
+    if not Path(source).is_dir():
         try:
-            return kind.from_pretrained(name, dtype=dtype, variant=second)
-        except (OSError, ValueError):
-            if first is None:
-                raise error from None
-            raise
+            source = kind.download(source, variant=_HALF, image_encoder=None)
+        except ValueError:  # It has no half-size files, and nothing was fetched.
+            source = kind.download(source, image_encoder=None)
+    # One by one, since a pipeline does not tell which weights its parts lacked.
+    models = {
+        part: _load(model_class, Path(source, part), "--base", dtype)
+        for part, model_class in _MODELS.items()
+        if part in parts
+    }
+    return kind.from_pretrained(str(source), **models, image_encoder=None)
+
+
+def _load(kind: Any, source: str | Path, flag: str, dtype: torch.dtype) -> Any:
+    """One model, from its half-size files if it has them."""
+    load = partial(load_whole, kind, source, flag, dtype=dtype)
+    if Path(source).is_dir():
+        return load(variant=_HALF if any(Path(source).glob(f"*.{_HALF}*")) else None)
+    try:
+        return load(variant=_HALF)
+    except OSError:
+        return load()

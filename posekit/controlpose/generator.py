@@ -18,9 +18,11 @@ from posekit import __version__
 from posekit.controlpose import base as models
 from posekit.controlpose import weights
 from posekit.controlpose.guide import Facing, Guide, make_guide
+from posekit.controlpose.lora import fuse_loras
 from posekit.controlpose.outputs import SETTINGS_KEY
 from posekit.controlpose.recipe import MODEL, Recipe
 from posekit.controlpose.sampler import Sampler
+from posekit.controlpose.schedulers import check_scheduler, set_scheduler
 from posekit.controlpose.shots import Sampling, Shot, Size, plan_shots
 from posekit.controlpose.skeleton import Sticks
 from posekit.controlpose.sources import load_poses
@@ -86,7 +88,7 @@ class PoseGenerator:
             precision: "auto" is fp16 on CUDA, else fp32.
             offload: Keep models in host memory except while they run.
         """
-        models.check_scheduler(scheduler)
+        check_scheduler(scheduler)
         if sticks not in (None, *get_args(Sticks)):
             raise unknown_name("sticks", str(sticks), get_args(Sticks))
         place = pick_device(device)
@@ -103,8 +105,8 @@ class PoseGenerator:
             )
         pipeline, control = models.load_controlnet(pipeline, name, controlnet, dtype)
         loras = [str(lora) for lora in loras]
-        models.fuse_loras(pipeline, loras)
-        models.set_scheduler(pipeline, scheduler)
+        fuse_loras(pipeline, loras)
+        set_scheduler(pipeline, scheduler)
         trained = None
         if run:
             parts = weights.trained_parts(

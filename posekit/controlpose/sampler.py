@@ -11,6 +11,7 @@ from posekit.controlpose.adapter import PoseAdapter
 from posekit.controlpose.base import controlnet_of
 from posekit.controlpose.guide import Guide
 from posekit.controlpose.replay import Replayed
+from posekit.controlpose.schedulers import check_steps
 from posekit.controlpose.shots import Sampling
 from posekit.controlpose.steering import Steering
 from posekit.controlpose.text import TextEncoder
@@ -73,6 +74,7 @@ class Sampler:
             guides: All of one size, a multiple of `stride`.
             on_step: Told after each step how many images' worth of work is done.
         """
+        check_steps(self.pipeline.scheduler, sampling.steps)
         height, width = guides[0].skeletons.shape[:2]
         grid = height // self.stride, width // self.stride
         condition = self.steering.prepare(guides, grid, self.text)

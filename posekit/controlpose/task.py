@@ -11,12 +11,13 @@ import torch
 from diffusers import DDPMScheduler
 from torch import Tensor
 
-from posekit.controlpose.base import is_sdxl, set_scheduler
+from posekit.controlpose.base import is_sdxl
 from posekit.controlpose.cache import TensorCache
 from posekit.controlpose.muon import Muon
 from posekit.controlpose.recipe import Recipe
 from posekit.controlpose.sampler import Sampler, as_batch
 from posekit.controlpose.samples import Sample
+from posekit.controlpose.schedulers import set_scheduler
 from posekit.controlpose.shots import Sampling
 from posekit.controlpose.weights import adapter_of, load_parts, trained_parts
 from posekit.formats.images import write_image

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from posekit.people.pretrained import load_pretrained
 from posekit.runtime.device import ShrinkingBatches
+from posekit.runtime.pretrained import load_pretrained
 
 _BATCH = 32
 

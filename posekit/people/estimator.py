@@ -10,10 +10,10 @@ from PIL import Image
 
 from posekit.errors import PosekitError
 from posekit.people.defaults import DETECTOR, ESTIMATOR, MIN_SCORE
-from posekit.people.pretrained import load_pretrained
 from posekit.poses import Box, Instance
 from posekit.poses.coco17 import NAMES
 from posekit.runtime.device import ShrinkingBatches, pick_device
+from posekit.runtime.pretrained import load_pretrained
 
 _MIN_KEYPOINT_SCORE = 0.3
 _CROPS_PER_BATCH = 32

@@ -57,11 +57,11 @@ def pipeline(figures):
     """A stock pipeline of the stand-in, with nothing attached."""
     import torch
 
-    from posekit.controlpose import base
+    from posekit.controlpose import base, schedulers
 
     plain, name = base.load_base(figures / "base", torch.float32)
     loaded, _ = base.load_controlnet(plain, name, figures / "controlnet", torch.float32)
-    base.set_scheduler(loaded, "ddim")
+    schedulers.set_scheduler(loaded, "ddim")
     loaded.set_progress_bar_config(disable=True)
     return loaded
 

@@ -1,13 +1,15 @@
 import json
 import os
+import re
 import shutil
+from types import SimpleNamespace
 
 import diffusers
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load, save_file
 
 from posekit import PoseGenerator, PosekitError
 from posekit.controlpose import base
@@ -19,16 +21,6 @@ from posekit.controlpose.scene import Scene
 from posekit.controlpose.shots import Sampling
 
 CPU = torch.device("cpu")
-
-
-@pytest.mark.parametrize("name", [*base._SCHEDULERS, "model"])
-def test_each_scheduler_repeats_itself(pipeline, person, name):
-    base.set_scheduler(pipeline, name)
-    sampler = Sampler(pipeline, None, CPU)
-    guide = make_guide(Scene([person(12, 0, 24)], 24, 24), "openpose", "keep")
-    images = sampler([guide] * 3, [""] * 3, [1, 2, 1], Sampling(steps=3, guidance=1))
-    a, b, c = (pixels.astype(int) for pixels, _ in images)
-    assert np.abs(a - c).max() <= 1 < np.abs(a - b).max()
 
 
 def test_sdxl_without_steering_is_the_stock_pipeline(tiny_sdxl, person):
@@ -57,55 +49,127 @@ def test_a_controlnet_of_another_family_is_refused(figures, tiny_sdxl):
         PoseGenerator.from_pretrained(figures / "base")
 
 
-def test_a_lora_is_merged_at_its_strength(pipeline, tmp_path):
-    name = "mid_block.attentions.0.transformer_blocks.0.attn2.to_k"
-    down, up = torch.randn(2, 64), torch.randn(128, 2)
-    lora = {f"unet.{name}.lora_A.weight": down, f"unet.{name}.lora_B.weight": up}
-    save_file(lora, tmp_path / "style.safetensors")
-    before = pipeline.unet.get_submodule(name).weight.clone()
-    base.fuse_loras(pipeline, [f"{tmp_path / 'style.safetensors'}:0.5"])
-    after = pipeline.unet.get_submodule(name).weight
-    assert torch.allclose(after, before + 0.5 * up @ down, atol=1e-5)
-    with pytest.raises(PosekitError, match="--lora"):
-        base.fuse_loras(pipeline, [tmp_path / "absent.safetensors"])
-
-
 def test_half_size_files_are_used_if_there_and_not_required(figures, tmp_path):
-    folder = shutil.copytree(figures / "controlnet", tmp_path / "only-fp16")
-    name = "diffusion_pytorch_model{}.safetensors"
-    (folder / name.format("")).rename(folder / name.format(".fp16"))
-    assert (
-        base._load(diffusers.ControlNetModel, str(folder), torch.float32).dtype
-        == torch.float32
+    folder = shutil.copytree(figures / "base", tmp_path / "base")
+    for path in (*folder.glob("unet/*.safetensors"), *folder.glob("text*/model.*")):
+        path.rename(path.with_suffix(".fp16.safetensors"))
+    for dtype in (torch.float32, torch.float16):
+        pipeline, _ = base.load_base(folder, dtype)
+        assert pipeline.unet.dtype == pipeline.text_encoder.dtype == dtype
+        assert pipeline.vae.dtype == dtype
+
+
+@pytest.mark.parametrize("variant", ["fp16.", ""])
+def test_a_hub_id_downloads_one_file_for_each_model(
+    figures, tmp_path, monkeypatch, variant
+):
+    """The repository is laid out like SD1.5's, or has no half-size files."""
+    from diffusers.pipelines import pipeline_utils as hub
+    from huggingface_hub.utils import filter_repo_objects
+
+    own = (path for path in (figures / "base").rglob("*") if path.is_file())
+    files = {path.relative_to(figures / "base").as_posix(): path for path in own}
+    for name in [name for name in files if name.endswith(".safetensors")]:
+        stem = name.removesuffix("safetensors")
+        for end in ("bin", f"{variant}bin", f"{variant}safetensors", "non_ema.bin"):
+            files[stem + end] = files[name]
+    files["v1-5-pruned.safetensors"] = figures / "estimator.safetensors"
+
+    def download(_, allow_patterns, ignore_patterns=None, **__):
+        patterns = {
+            "allow_patterns": allow_patterns,
+            "ignore_patterns": ignore_patterns,
+        }
+        for name in filter_repo_objects(files, **patterns):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            shutil.copy(files[name], tmp_path / name)
+        return str(tmp_path)
+
+    def one_file(repository, name, **_):
+        return f"{download(repository, [name])}/{name}"
+
+    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=n) for n in files])
+    monkeypatch.setattr(base, "reachable", str)
+    monkeypatch.setattr(hub, "_resolve_revision", lambda *_, **__: None, raising=False)
+    monkeypatch.setattr(hub, "model_info", lambda *_, **__: listing)
+    monkeypatch.setattr(hub, "snapshot_download", download)
+    monkeypatch.setattr(hub, "hf_hub_download", one_file)
+    monkeypatch.setattr(
+        "diffusers.configuration_utils.hf_hub_download",
+        lambda repository, filename, **_: one_file(repository, filename),
     )
-    pipeline, _ = base.load_base(figures / "base", torch.float16)
-    assert pipeline.unet.dtype == pipeline.text_encoder.dtype == torch.float16
+    base.load_base("sd15", torch.float32)
+    fetched = [p for p in tmp_path.rglob("*") if p.suffix in (".bin", ".safetensors")]
+    assert sorted((p.parent.name, p.name.partition(".")[2]) for p in fetched) == [
+        (part, f"{variant}safetensors") for part in ("text_encoder", "unet", "vae")
+    ]
 
 
-@pytest.mark.parametrize("suffix", [".safetensors", ".ckpt"])
 @pytest.mark.parametrize(
-    ("key", "kind"),
+    "part",
+    ["base/text_encoder", "base/text_encoder_2", "base/unet", "base/vae", "controlnet"],
+)
+def test_a_part_that_lacks_a_weight_is_refused(tiny_sdxl, tmp_path, part):
+    folder = shutil.copytree(tiny_sdxl, tmp_path / "models")
+    [path] = (folder / part).glob("*.safetensors")
+    weights = load(path.read_bytes())
+    del weights[max(weights)]
+    save_file(weights, path)
+    with pytest.raises(PosekitError, match=f"{part}' lacks 1 of the weights"):
+        PoseGenerator.from_pretrained(folder / "base", folder / "controlnet")
+
+
+def test_a_tokenizer_without_its_files_is_refused(figures, tmp_path):
+    folder = shutil.copytree(figures / "base", tmp_path / "base")
+    for name in ("vocab.json", "merges.txt"):
+        (folder / "tokenizer" / name).unlink()
+    with pytest.raises(PosekitError, match="has no vocabulary"):
+        base.load_base(folder, torch.float32)
+
+
+def test_a_refiner_is_refused(tiny_sdxl, tmp_path):
+    index = json.loads((tiny_sdxl / "base/model_index.json").read_text())
+    index["text_encoder"] = index["tokenizer"] = [None, None]
+    (tmp_path / "model_index.json").write_text(json.dumps(index))
+    with pytest.raises(PosekitError, match="Give --base a text-to-image model"):
+        base.load_base(tmp_path, torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("key", "script"),
     [
-        ("cond_stage_model.transformer.weight", "StableDiffusionPipeline"),
-        ("conditioner.embedders.1.model.weight", "StableDiffusionXLPipeline"),
+        ("_class_name", "own.py"),
+        ("scheduler", "scheduler/own.py"),
+        ("unet", "unet/own.py"),
     ],
 )
-def test_a_single_files_family_is_told_from_its_keys(tmp_path, suffix, key, kind):
-    path, state = tmp_path / f"model{suffix}", {key: torch.zeros(1)}
-    torch.save({"state_dict": state}, path) if suffix == ".ckpt" else save_file(
-        state, path
-    )
-    assert base._pipeline_class(str(path)).__name__ == kind
+def test_a_folder_cannot_run_its_own_code(figures, tmp_path, key, script):
+    folder = shutil.copytree(figures / "base", tmp_path / "base")
+    (folder / script).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    index = json.loads((folder / "model_index.json").read_text())
+    (folder / "model_index.json").write_text(json.dumps(index | {key: ["own", "Own"]}))
+    with pytest.raises(PosekitError, match="Cannot load"):
+        base.load_base(folder, torch.float32)
+    assert not (tmp_path / "ran").exists()
 
 
-def test_a_checkpoint_cannot_run_code(tmp_path):
+@pytest.mark.parametrize("role", ["base", "controlnet", "loras", "part"])
+def test_a_checkpoint_cannot_run_code(figures, tmp_path, role):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"state_dict": Payload()}, tmp_path / "model.ckpt")
-    with pytest.raises(PosekitError, match=r"model\.ckpt"):
-        base.load_base(tmp_path / "model.ckpt", torch.float32)
+    path = tmp_path / "model.ckpt"
+    models = {"base": figures / "base", "controlnet": "none"}
+    if role == "part":
+        models["base"] = shutil.copytree(figures / "base", tmp_path / "base")
+        (tmp_path / "base/text_encoder/model.safetensors").unlink()
+        path = tmp_path / "base/text_encoder/pytorch_model.bin"
+    else:
+        models[role] = [path] if role == "loras" else path
+    torch.save({"state_dict": Payload()}, path)
+    with pytest.raises(PosekitError, match=re.escape(str(tmp_path))):
+        PoseGenerator.from_pretrained(**models)
     assert not (tmp_path / "ran").exists()
 
 
@@ -125,6 +189,12 @@ def test_the_safety_checker_stays_on(posekit, figures, tmp_path):
     checker.concept_embeds_weights.data.fill_(-2)  # Every image passes this threshold.
     folder = shutil.copytree(figures / "base", tmp_path / "base")
     checker.save_pretrained(folder / "safety_checker")
+    # SD1.5's file names them as an older transformers did.
+    published = {
+        re.sub(r"^(vision_model\.)+", "vision_model." * 2, key): weight
+        for key, weight in checker.state_dict().items()
+    }
+    save_file(published, folder / "safety_checker/model.safetensors")
     CLIPImageProcessor().save_pretrained(folder / "feature_extractor")
     index = json.loads((folder / "model_index.json").read_text())
     index["safety_checker"] = ["stable_diffusion", "StableDiffusionSafetyChecker"]

@@ -12,7 +12,7 @@ from diffusers import PNDMScheduler
 from torch import Tensor, nn
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from training.fitting import DEVICE
+from training.fitting import DEVICE, save
 
 TOKENS, TEXT_WIDTH = 40, 64
 SCHEDULER = PNDMScheduler(
@@ -169,7 +169,9 @@ def make_text(out: Path, *_: float) -> None:
                 if "position" in name
                 else 0.04,
             )
-    model.half().save_pretrained(base / "text_encoder")
+    # The published key names, which every version of transformers reads.
+    wrapper = nn.ModuleDict({"text_model": getattr(model, "text_model", model)})
+    save(wrapper, base / "text_encoder/model.safetensors")
     model.config.dtype = torch.float32  # transformers loads in the config's dtype
     model.config.save_pretrained(base / "text_encoder")
 

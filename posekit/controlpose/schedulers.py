@@ -1,0 +1,56 @@
+"""The samplers that `--scheduler` names."""
+
+from typing import Any
+
+import diffusers
+
+from posekit.errors import PosekitError, unknown_name
+
+SCHEDULERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ddim": ("DDIMScheduler", {"clip_sample": False}),
+    "dpm++": ("DPMSolverMultistepScheduler", {}),
+    "dpm++-karras": ("DPMSolverMultistepScheduler", {"use_karras_sigmas": True}),
+    "euler": ("EulerDiscreteScheduler", {}),
+    "euler-a": ("EulerAncestralDiscreteScheduler", {}),
+    "lcm": ("LCMScheduler", {}),
+    "pndm": ("PNDMScheduler", {"skip_prk_steps": True}),
+    "unipc": ("UniPCMultistepScheduler", {}),
+}
+# How the base was trained. Its other keys belong to the solver that it came with, and
+# would change or break another.
+_INHERITED = {
+    "num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas",
+    "rescale_betas_zero_snr", "prediction_type", "set_alpha_to_one", "steps_offset",
+    "timestep_spacing", "original_inference_steps", "timestep_scaling",
+}  # fmt: skip
+
+
+def check_scheduler(name: str) -> None:
+    if name not in (*SCHEDULERS, "model"):
+        raise unknown_name("scheduler", name, [*SCHEDULERS, "model"])
+
+
+def set_scheduler(pipeline: Any, name: str) -> None:
+    """Choose the sampler. "model" keeps the one that came with the base."""
+    check_scheduler(name)
+    if name == "model":
+        return
+    config = pipeline.scheduler.config
+    if "beta_schedule" not in config:
+        raise PosekitError(
+            f"The base's {type(pipeline.scheduler).__name__} adds noise unlike Stable "
+            "Diffusion. It cannot be trained, and needs --scheduler model to generate."
+        )
+    inherited = {key: value for key, value in config.items() if key in _INHERITED}
+    if "timestep_spacing" in config.get("_use_default_values", ()):
+        del inherited["timestep_spacing"]  # Each solver has a default that suits it.
+    kind, options = SCHEDULERS[name]
+    pipeline.scheduler = getattr(diffusers, kind).from_config(inherited | options)
+
+
+def check_steps(scheduler: Any, steps: int) -> None:
+    most = scheduler.config.get("original_inference_steps", steps)
+    if isinstance(scheduler, diffusers.LCMScheduler) and steps > most:
+        raise PosekitError(
+            f"The lcm scheduler takes at most {most} steps, but --steps is {steps}."
+        )

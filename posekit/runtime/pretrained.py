@@ -1,0 +1,61 @@
+"""Loading transformers and diffusers models: whole, or not at all.
+
+Both libraries leave the weights that a file lacks random or unset, and only log that.
+"""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from posekit.errors import PosekitError
+from posekit.runtime.hub import loading, reachable
+
+
+def load_pretrained(
+    model_class: Any, processor_class: Any, name: str, flag: str, device: torch.device
+) -> tuple[Any, Any]:
+    """The model and processor at a hub id or folder, which `flag` names."""
+    with loading(name, flag):
+        source = reachable(name)
+        model = load_whole(
+            model_class, source, flag, dtype=torch.float32, trust_remote_code=False
+        )
+        processor = processor_class.from_pretrained(source, trust_remote_code=False)
+        if hasattr(processor, "tokenizer"):
+            require_vocabulary(processor.tokenizer, name)
+        return model.to(device).eval(), processor
+
+
+def load_whole(model_class: Any, source: str | Path, flag: str, **options: Any) -> Any:
+    """`model_class.from_pretrained`, refusing files that lack any of its weights."""
+    model, report = model_class.from_pretrained(
+        str(source), output_loading_info=True, **options
+    )
+    _refuse_missing(report["missing_keys"], source, flag)
+    return model
+
+
+def refuse_unset(parts: Iterable[object], source: str | Path, flag: str) -> None:
+    """The same for loaders that report nothing, and leave such weights on "meta"."""
+    models = [part for part in parts if isinstance(part, torch.nn.Module)]
+    unset = [key for m in models for key, w in m.named_parameters() if w.is_meta]
+    _refuse_missing(unset, source, flag)
+
+
+def _refuse_missing(missing: Collection[str], source: str | Path, flag: str) -> None:
+    if missing:
+        raise PosekitError(
+            f"'{source}' lacks {len(missing)} of the weights that {flag} needs, such "
+            f"as {min(missing)}. Check that it is whole, and the right kind of model."
+        )
+
+
+def require_vocabulary(tokenizer: Any, source: str | Path) -> None:
+    """Without its files a tokenizer still loads, and reads every word as unknown."""
+    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):
+        raise PosekitError(
+            f"The tokenizer of '{source}' has no vocabulary. Copy or download the "
+            "model again, with its vocab.json and merges.txt, or its tokenizer.json."
+        )

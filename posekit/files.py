@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,19 +19,23 @@ _PARTIAL = ".partial-"
 def atomic_path(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path with `path`'s suffix, and move it into place on success."""
     path = Path(path)
-    scratch = path.with_name(f"{_PARTIAL}{secrets.token_hex(6)}{path.suffix}")
+    if path.name.startswith(_PARTIAL):  # An outer call moves it, and names any failure.
+        yield path
+        return
+    scratch = path.parent / f"{_PARTIAL}{secrets.token_hex(6)}{path.suffix}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # Renaming would put a plain file in the place of, say, /dev/null.
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise OSError("it is a device or a pipe, not a file")
+        with suppress(FileExistsError):  # Writing then fails with "Not a directory".
+            path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         scratch.replace(path)
     except OSError as error:
         cause = error.strerror or error
         raise PosekitError(f"Cannot write {path}: {cause}.") from error
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
+        _remove(scratch)
 
 
 def write_bytes(path: str | Path, data: bytes, *, sync: bool = False) -> None:
@@ -54,7 +58,16 @@ def write_json(path: str | Path, value: object, *, indent: int | None = 2) -> No
 def remove_partial_files(folder: Path) -> None:
     """Delete the scratch files that a killed process left in `folder`."""
     for path in folder.glob(f"{_PARTIAL}*"):
-        path.unlink(missing_ok=True)
+        _remove(path)
+
+
+def _remove(scratch: Path) -> None:
+    # A failure here must not hide the error that left the scratch behind.
+    with suppress(OSError):
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        else:
+            scratch.unlink()
 
 
 def refuse_overwrite(path: str | Path, overwrite: bool) -> None:

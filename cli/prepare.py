@@ -36,7 +36,10 @@ def mp100(
     ] = None,
     source: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=PATH", help="A source dataset. May be repeated."),
+        typer.Option(
+            metavar="NAME=PATH",
+            help="A source dataset, such as ap10k or cub200. May be repeated.",
+        ),
     ] = None,
     images: Annotated[
         Path | None, typer.Option(help="Images that are already sorted by category.")
@@ -46,7 +49,9 @@ def mp100(
     ] = _RAW,
     out: _Out = Path("data/mp100"),
     copy: _Copy = False,
-    overwrite: options.Overwrite = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace annotation files that differ.")
+    ] = False,
 ) -> None:
     """Assemble MP-100 from the sources you have. With none, say where to get them."""
     from posekit.datasets.mp100.prepare import prepare_mp100
@@ -77,7 +82,9 @@ def ubc(
     ] = None,
     download: Annotated[
         list[Path] | None,
-        typer.Option(metavar="LIST", help="First fetch these URLs into --videos."),
+        typer.Option(
+            metavar="LIST", help="A text file of URLs to fetch into --videos."
+        ),
     ] = None,
     out: _Out = Path("data/ubc"),
     per_view: Annotated[int, typer.Option(min=1, help="Most frames per view.")] = 1200,
@@ -200,10 +207,12 @@ def _show_mp100(report: "Report", out: Path) -> None:
         ],
     )
     derived = sum(not split.isdigit() for split in report.by_split)
-    console.say(
-        f"Added {report.added:,} images to {out}, and wrote {derived} supercategory "
-        "splits. Those with no image yet are not listed."
-    )
+    console.say(f"Added {report.added:,} images to {out}.")
+    if derived:
+        console.say(
+            f"Wrote {derived} supercategory splits. Those with no image yet are not "
+            "listed."
+        )
     if lacking := [source for source, tally in used.items() if tally.missing]:
         console.say("\nTo add the rest, run again with --source NAME=PATH:")
         _show_origins(lacking)

@@ -4,15 +4,21 @@ import os
 import random
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from posekit.datasets.humansd import Row, read_mapping, read_people
-from posekit.datasets.prepared import check_version, place_file, write_version
+from posekit.datasets.prepared import (
+    check_folder,
+    check_place,
+    place_file,
+    write_version,
+)
 from posekit.errors import PosekitError
-from posekit.files import refuse_overwrite, write_bytes
+from posekit.files import atomic_path, refuse_overwrite, write_bytes
 from posekit.formats import coco, read_poses
 from posekit.formats.images import read_image
 from posekit.formats.paths import is_file, name_parts
@@ -27,6 +33,11 @@ SKIPPED_FILE = "skipped.txt"
 _PARTS = {"train": "training", "val": "validation"}
 _OFFICIAL = "annotations/{}_humanart.json"
 _MAPPING = "mapping_file_{}.json"
+_LAYOUTS = {
+    "auto": [_OFFICIAL, _MAPPING],
+    "official": [_OFFICIAL],
+    "humansd": [_MAPPING],
+}
 _CHUNK = 256
 
 
@@ -47,9 +58,8 @@ def prepare_humanart(
     overwrite: bool = False,
 ) -> Report:
     """Convert the official split. "auto" prefers the official labels to HumanSD's."""
-    patterns = {"official": [_OFFICIAL], "humansd": [_MAPPING]}
-    root, pattern = _find_root(source, patterns.get(layout, [_OFFICIAL, _MAPPING]))
-    job = _Job(root, out, copy, overwrite)
+    root, pattern = _find_root(source, ["HumanArt"], _LAYOUTS[layout])
+    job = _Job("humanart", root, out, copy, overwrite)
     parts = {}
     for part, word in _PARTS.items():
         if not (path := root / pattern.format(word)).is_file():
@@ -60,8 +70,8 @@ def prepare_humanart(
             parts[part] = job.collect_rows(read_mapping(path))
         for entry in parts[part]:
             # The folder spells a scenario the same way in both layouts.
-            entry.extra["scenario"] = Path(entry.file_name).parent.name
-    return job.write("humanart", parts)
+            entry.extra["scenario"] = Path(*name_parts(entry.file_name)).parent.name
+    return job.write(parts)
 
 
 def prepare_laion_human(
@@ -75,21 +85,21 @@ def prepare_laion_human(
     overwrite: bool = False,
 ) -> Report:
     """Draw `train` and `val` usable images; with too few, keep their proportion."""
-    root, pattern = _find_root(source, [_MAPPING], laion=True)
-    job = _Job(root, out, copy, overwrite)
+    below = ["Aesthetics_Human", "Laion/Aesthetics_Human"]
+    root, pattern = _find_root(source, below, [_MAPPING])
+    job = _Job("laion-human", root, out, copy, overwrite)
     rows = read_mapping(root / pattern.format(_PARTS["train"]))
     random.Random(seed).shuffle(rows)
     entries = job.collect_rows(rows, limit=train + val)
     held_out = round(len(entries) * val / (train + val))
     parts = {"train": entries[held_out:], "val": entries[:held_out]}
-    return job.write("laion-human", parts)
+    return job.write(parts)
 
 
 def _find_root(
-    source: Path, patterns: Sequence[str], laion: bool = False
+    source: Path, below: Sequence[str], patterns: Sequence[str]
 ) -> tuple[Path, str]:
     """The dataset's own folder, at or under `source`, and which layout it has."""
-    below = ("Aesthetics_Human", "Laion/Aesthetics_Human") if laion else ("HumanArt",)
     for pattern in patterns:
         for root in (source / name for name in ("", *below)):
             if any((root / pattern.format(w)).is_file() for w in _PARTS.values()):
@@ -103,11 +113,14 @@ def _find_root(
 class _Job:
     """Checks one dataset's images, links them into `out` and writes their labels."""
 
-    def __init__(self, root: Path, out: Path, copy: bool, overwrite: bool) -> None:
-        check_version(out)
+    def __init__(
+        self, dataset: str, root: Path, out: Path, copy: bool, overwrite: bool
+    ) -> None:
+        check_folder(out, dataset)
         for part in _PARTS:
             refuse_overwrite(out / f"{part}.json", overwrite)
-        self._root, self._out, self._copy = root, out, copy
+        self._dataset, self._root, self._out = dataset, root, out
+        self._copy, self._overwrite = copy, overwrite
         self._report = Report()
 
     def collect(
@@ -161,20 +174,31 @@ class _Job:
         extra = {k: v for k, v in entry.extra.items() if k != "description"}
         return replace(entry, instances=people, extra=extra)
 
-    def write(self, dataset: str, parts: dict[str, list[ImageEntry]]) -> Report:
+    def write(self, parts: dict[str, list[ImageEntry]]) -> Report:
         skipped = self._report.skipped
         if not any(parts.values()):
             cause = f" First cause: {skipped[0]}" if skipped else ""
             raise PosekitError(f"No image in {self._root} could be used.{cause}")
         self._place(entry for entries in parts.values() for entry in entries)
-        write_version(self._out, dataset)
+        write_version(self._out, self._dataset)
         lines = "".join(f"{message}\n" for message in skipped)
         write_bytes(self._out / SKIPPED_FILE, lines.encode(errors="replace"))
+        parts = {part: entries for part, entries in parts.items() if entries}
+        self._write_labels(parts)
         for part, entries in parts.items():
-            coco.write(LabelSet([coco17.PERSON], entries), self._out / f"{part}.json")
             people = sum(len(entry.instances) for entry in entries)
             self._report.counts[part] = len(entries), people
         return self._report
+
+    def _write_labels(self, parts: dict[str, list[ImageEntry]]) -> None:
+        # Both parts change together: an old val.json may overlap a new train.json.
+        paths = {part: self._out / f"{part}.json" for part in _PARTS}
+        with ExitStack() as stack:
+            for part, entries in parts.items():
+                scratch = stack.enter_context(atomic_path(paths[part]))
+                coco.write(LabelSet([coco17.PERSON], entries), scratch)
+            for part in paths.keys() - parts.keys():
+                paths[part].unlink(missing_ok=True)
 
     def _from_row(self, row: Row) -> ImageEntry:
         size = self._size(row.image)
@@ -203,4 +227,6 @@ class _Job:
             source = self._find(entry.file_name)
             name = source.relative_to(self._root).as_posix()
             entry.file_name = name.removeprefix("images/")
-            place_file(source, self._out / "images" / entry.file_name, copy=self._copy)
+            target = self._out / "images" / entry.file_name
+            check_place(source, target, self._overwrite)
+            place_file(source, target, copy=self._copy)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from posekit.datasets.pose_archive import read_pose_archive
-from posekit.datasets.prepared import reference_pose
+from posekit.datasets.reference import reference_pose
 from posekit.errors import PosekitError
 from posekit.formats.text import read_json
 from posekit.poses import Instance

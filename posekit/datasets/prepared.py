@@ -1,15 +1,13 @@
 """What prepared folders share: a format version, label names and linked images."""
 
+import filecmp
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from posekit.errors import PosekitError, check_format_version
-from posekit.files import atomic_path, write_json
+from posekit.files import atomic_path, refuse_overwrite, write_json
 from posekit.formats.text import read_json
-from posekit.poses.labels import Instance, box_around
 
 FORMAT_VERSION = 1
 UNSPLIT = "annotations.json"
@@ -25,11 +23,15 @@ def labels_file(path: str | Path, part: str) -> Path:
         part: "train" or "val". A folder's `annotations.json` serves as both.
     """
     path = Path(path)
-    check_version(path)
+    dataset = prepared_dataset(path)
     for name in (f"{part}.json", UNSPLIT):
         if (path / name).is_file():
             return path / name
-    if (path / _MARKER).is_file():
+    if dataset == "mp100":
+        raise PosekitError(
+            f"{path} holds MP-100, which is for gencape. Give --data labels of people."
+        )
+    if dataset:
         raise PosekitError(
             f"{path} has neither {part}.json nor {UNSPLIT}. Prepare it again with "
             "that part of the dataset, or give --data a label file."
@@ -37,16 +39,34 @@ def labels_file(path: str | Path, part: str) -> Path:
     return path
 
 
-def check_version(folder: Path) -> None:
-    """Refuse a folder that a newer posekit prepared. Any other folder passes."""
-    if (marker := folder / _MARKER).is_file():
-        content = read_json(marker)
-        found = content.get("format_version") if isinstance(content, dict) else None
-        check_format_version(marker, found, FORMAT_VERSION)
+def prepared_dataset(folder: Path) -> str | None:
+    """Which dataset was prepared in `folder`, if any. A newer version is refused."""
+    if not (marker := folder / _MARKER).is_file():
+        return None
+    content = read_json(marker)
+    fields = content if isinstance(content, dict) else {}
+    check_format_version(marker, fields.get("format_version"), FORMAT_VERSION)
+    return str(fields.get("dataset"))
+
+
+def check_folder(out: Path, dataset: str) -> None:
+    """Refuse an `out` that cannot take `dataset`, before any slow work."""
+    if out.exists() and not out.is_dir():
+        raise PosekitError(f"{out} is a file. Give --out a folder.")
+    # Even with --overwrite, the other's label files would stay, and might be read.
+    if (other := prepared_dataset(out)) not in (None, dataset):
+        raise PosekitError(f"{out} holds the dataset {other}. Give another --out.")
 
 
 def write_version(folder: Path, dataset: str) -> None:
     write_json(folder / _MARKER, {"format_version": FORMAT_VERSION, "dataset": dataset})
+
+
+def check_place(source: Path, target: Path, overwrite: bool) -> None:
+    """Refuse a `target` whose content `place_file` would destroy."""
+    own = target.is_file() and not target.is_symlink()
+    if own and not overwrite and not filecmp.cmp(source, target):
+        refuse_overwrite(target, overwrite)
 
 
 def place_file(source: Path, target: Path, *, copy: bool) -> None:
@@ -59,13 +79,3 @@ def place_file(source: Path, target: Path, *, copy: bool) -> None:
                 scratch.symlink_to(source.resolve())
         if not scratch.is_symlink():
             shutil.copyfile(source, scratch)
-
-
-def reference_pose(points: np.ndarray, labelled: np.ndarray) -> Instance:
-    """An estimator's pose as a label.
-
-    With no mask to measure, its area is that of its joints' extent, as COCO gives
-    to results.
-    """
-    _, _, width, height = box_around(points[labelled], margin=0)
-    return Instance(points.round(2), 2 * labelled, area=round(width * height, 2))

@@ -11,21 +11,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
 
+from posekit.datasets.contact_sheet import write_contact_sheet
 from posekit.datasets.prepared import (
     UNSPLIT,
-    check_version,
-    reference_pose,
+    check_folder,
+    prepared_dataset,
     write_version,
 )
+from posekit.datasets.reference import reference_pose
+from posekit.datasets.turning import sort_frames
 from posekit.errors import PosekitError
 from posekit.files import refuse_overwrite
 from posekit.formats import coco, read_poses, write_poses
-from posekit.formats.images import read_image, write_image
+from posekit.formats.images import write_image
 from posekit.formats.paths import UniqueNames, walk_files
 from posekit.formats.video import VIDEO_SUFFIXES, read_frames
-from posekit.people.facing import VIEWS, View, frontness, view_at
+from posekit.people.facing import VIEWS, View
 from posekit.people.media import estimate_media
 from posekit.poses import ImageEntry, Instance, LabelSet, coco17
 from posekit.progress import progress_bar
@@ -35,11 +37,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-# An estimator can swap left and right for a third of a second on end.
-_SMOOTHING_RADIUS = 15
-# A real turn changes the frontness by less than 0.1 a frame.
-_MAX_STEP = 0.2
-_SHEET_COLUMNS, _SHEET_ROWS, _SHEET_CELL = 10, 4, 160
+_FRAMES_PER_SHEET = 40
 
 
 @dataclass
@@ -63,6 +61,7 @@ class _Frame:
     number: int
     view: View
     person: Instance
+    size: tuple[int | None, int | None]  # Of the picture that the pose was found in.
 
 
 def prepare_ubc(
@@ -103,49 +102,43 @@ def prepare_ubc(
         try:
             if model:
                 _estimate(model, clip, path)
-            people = _main_people(read_poses(path))
+            posed = _by_frame(read_poses(path))
         except PosekitError as error:
             skipped.append(f"{clip.name}: {error}")
             continue
+        people = {
+            number: max(image.instances, key=lambda person: person.score or 0)
+            for number, image in posed.items()
+        }
         for number, view in sort_frames(people).items():
-            available[view].append(_Frame(clip, number, view, people[number]))
+            size = posed[number].width, posed[number].height
+            available[view].append(_Frame(clip, number, view, people[number], size))
 
     chosen = [f for view in VIEWS for f in _spread(available[view], per_view)]
+    if chosen:
+        write_version(out, "ubc")  # From here on, the frames in `out` are ours.
     entries = _write_frames(chosen, out, caption, skipped)
     if not entries:
         cause = skipped[0] if skipped else "no pose has both shoulders and both hips."
         raise PosekitError(f"No frame in {videos} could be used. First cause: {cause}")
-    write_version(out, "ubc")
-    coco.write(LabelSet([coco17.PERSON], entries), out / UNSPLIT)
     counts = {}
     for view in VIEWS:
         own = [entry for entry in entries if entry.extra["view"] == view]
-        _finish_view(out, view, own)
+        shown = _spread(own, _FRAMES_PER_SHEET)
+        pictures = {str(e.id): out / "images" / e.file_name for e in shown}
+        write_contact_sheet(out / f"contact_{view}.png", pictures)
         counts[view] = len(own), len(available[view])
+    coco.write(LabelSet([coco17.PERSON], entries), out / UNSPLIT)
+    _remove_other_frames(out / "images", entries)
     return Report(counts, skipped)
 
 
 def check_output(out: Path, overwrite: bool) -> None:
-    check_version(out)
+    check_folder(out, "ubc")
     refuse_overwrite(out / UNSPLIT, overwrite)
-
-
-def sort_frames(people: dict[int, Instance]) -> dict[int, View]:
-    """The view of each frame, by number, that clearly has one.
-
-    A frame is kept only if its own pose agrees with the median of its neighbours',
-    and does not jump. Otherwise its pose is wrong, and would make a false reference.
-    """
-    values = {number: frontness(person) for number, person in sorted(people.items())}
-    known = {number: value for number, value in values.items() if value is not None}
-    views = {}
-    for number, value in known.items():
-        window = range(number - _SMOOTHING_RADIUS, number + _SMOOTHING_RADIUS + 1)
-        smooth = float(np.median([known[near] for near in window if near in known]))
-        step = max(abs(known.get(number + side, value) - value) for side in (-1, 1))
-        if (view := view_at(value)) and view == view_at(smooth) and step <= _MAX_STEP:
-            views[number] = view
-    return views
+    if not prepared_dataset(out):
+        for view in VIEWS:
+            refuse_overwrite(out / "images" / view, overwrite)
 
 
 def _list_clips(videos: Path) -> list[_Clip]:
@@ -177,16 +170,15 @@ def _estimate(model: "PoseEstimator", clip: _Clip, path: Path) -> None:
     write_poses(found, path)
 
 
-def _main_people(poses: LabelSet) -> dict[int, Instance]:
-    """The most certain person of each frame, by frame number."""
-    people = {}
+def _by_frame(poses: LabelSet) -> dict[int, ImageEntry]:
+    """The entries that have people, by frame number."""
+    entries = {}
     for position, image in enumerate(poses.images):
         # COCO results number their frames, and other lists just hold them in order.
         listed = image.id if poses.format == "coco-results" else position
         if image.instances:
-            number = listed if image.frame is None else image.frame
-            people[number] = max(image.instances, key=lambda person: person.score or 0)
-    return people
+            entries[listed if image.frame is None else image.frame] = image
+    return entries
 
 
 def _spread(items: Sequence[Item], count: int) -> list[Item]:
@@ -231,6 +223,7 @@ def _decode(
     try:
         for number, rgb in read_frames(clip.path):
             if number in wanted:
+                _check_size(wanted[number], rgb)
                 yield wanted[number], rgb
             if number == last:
                 return
@@ -243,20 +236,18 @@ def _decode(
         )
 
 
-def _finish_view(out: Path, view: View, entries: Sequence[ImageEntry]) -> None:
-    """Remove an earlier run's frames, and draw the contact sheet."""
-    kept = {out / "images" / entry.file_name for entry in entries}
-    for path in set((out / "images" / view).glob(f"*_{'[0-9]' * 6}.png")) - kept:
-        path.unlink()
-    shown = _spread(entries, _SHEET_COLUMNS * _SHEET_ROWS)
-    rows = max(1, -(-len(shown) // _SHEET_COLUMNS))
-    sheet = Image.new(
-        "RGB", (_SHEET_COLUMNS * _SHEET_CELL, rows * _SHEET_CELL), "white"
-    )
-    for position, entry in enumerate(shown):
-        picture = Image.fromarray(read_image(out / "images" / entry.file_name))
-        cell = ImageOps.pad(picture, (_SHEET_CELL, _SHEET_CELL), color="white")
-        ImageDraw.Draw(cell).text((4, 2), str(entry.id), fill="red")
-        row, column = divmod(position, _SHEET_COLUMNS)
-        sheet.paste(cell, (column * _SHEET_CELL, row * _SHEET_CELL))
-    write_image(out / f"contact_{view}.png", np.asarray(sheet))
+def _check_size(frame: _Frame, rgb: np.ndarray) -> None:
+    height, width = rgb.shape[:2]
+    if None not in frame.size and frame.size != (width, height):
+        raise PosekitError(
+            f"{frame.clip.path} is {width} x {height}, but its poses were found at "
+            f"{frame.size[0]} x {frame.size[1]}. Estimate them on this clip."
+        )
+
+
+def _remove_other_frames(images: Path, entries: Sequence[ImageEntry]) -> None:
+    """Those of an earlier run, and of clips that broke off."""
+    kept = {images / entry.file_name for entry in entries}
+    for view in VIEWS:
+        for path in set((images / view).glob(f"*_{'[0-9]' * 6}.png")) - kept:
+            path.unlink()

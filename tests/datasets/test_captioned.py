@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from posekit import PosekitError
 from posekit.datasets.pose_archive import read_pose_archive
 from posekit.datasets.prepared import labels_file
 from posekit.files import write_json
-from posekit.formats import read_poses
+from posekit.formats import coco, read_poses
 from posekit.formats.images import ImageFinder
 from posekit.poses import coco17
 
@@ -147,6 +148,59 @@ def test_a_small_laion_keeps_the_proportion_and_counts_the_dead(laion, tmp_path)
     assert (result.code, len(train), len(val)) == (1, 24, 2)
     assert "Images skipped: 4" in result.out and "Only 26" in result.err
     assert len((tmp_path / "out/skipped.txt").read_text().splitlines()) == 4
+
+
+def test_a_sample_without_validation_leaves_no_val_file(laion, posekit, tmp_path):
+    laion()
+    flags = "--source", tmp_path, "--out", tmp_path / "out", "--val", 0, "--overwrite"
+    posekit("prepare", "laion-human", *flags)
+    assert len(read(tmp_path / "out", "train")) == 26
+    assert not (tmp_path / "out/val.json").exists()
+
+
+def test_a_full_disk_leaves_both_earlier_parts(laion, monkeypatch):
+    _, *before = laion()
+    write, calls = coco.write, []
+
+    def write_once(labels, path):
+        if calls:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        calls.append(write(labels, path))
+
+    monkeypatch.setattr(coco, "write", write_once)
+    result, *after = laion("--seed", 1)
+    assert (result.code, "val.json: No space left" in result.err) == (2, True)
+    assert after == before
+
+
+def test_an_image_of_the_user_s_is_replaced_only_if_asked(posekit, tmp_path):
+    save_humansd(tmp_path / "set", {"1": "a/1"})
+    own = tmp_path / "out/images/a/1.jpg"
+    save_image(own, (8, 8))
+    flags = "--source", tmp_path / "set", "--out", tmp_path / "out"
+    assert "1.jpg already exists" in posekit("prepare", "humanart", *flags).err
+    assert Image.open(own).size == (8, 8)
+    assert posekit("prepare", "humanart", *flags, "--overwrite").code == 0
+    assert Image.open(own).size == (40, 30)
+
+
+@pytest.mark.parametrize("dataset", ["mp100", "ubc", "laion-human"])
+def test_out_is_neither_a_file_nor_another_dataset(posekit, tmp_path, dataset):
+    save_humansd(tmp_path, {"1": "a/1"})
+    out = tmp_path / "out"
+    posekit("prepare", "humanart", "--source", tmp_path, "--out", out)
+    source = {"mp100": "--raw", "ubc": "--videos"}.get(dataset, "--source")
+    flags = "prepare", dataset, source, tmp_path, "--overwrite", "--out"
+    assert "holds the dataset humanart" in posekit(*flags, out).err
+    assert "is a file" in posekit(*flags, out / "train.json").err
+
+
+def test_a_mapping_written_on_windows_keeps_its_scenarios(posekit, tmp_path):
+    save_humansd(tmp_path, {"1": "real_human/dance/1"})
+    mapping = tmp_path / "mapping_file_training.json"
+    mapping.write_text(mapping.read_text().replace("/", "\\\\"))
+    posekit("prepare", "humanart", "--source", tmp_path, "--out", tmp_path / "out")
+    assert read(tmp_path / "out", "train")[0].extra["scenario"] == "dance"
 
 
 def test_a_path_cannot_leave_the_dataset(posekit, tmp_path):

@@ -221,6 +221,17 @@ def test_a_file_name_cannot_leave_the_folder(posekit, tmp_path, coco, name):
     assert not (tmp_path / "data/mp100").exists()
 
 
+def test_damaged_keypoints_are_named(posekit, coco):
+    coco["annotations"][6]["keypoints"][0] = None
+    write(coco)
+    assert "has damaged keypoints" in posekit("prepare", "mp100").err
+
+
+def test_mp100_is_not_taken_for_a_dataset_of_people(posekit, coco):
+    posekit("prepare", "mp100")
+    assert "holds MP-100" in posekit("eval", "controlpose", "--data", "data/mp100").err
+
+
 def test_changed_annotations_need_overwrite(posekit, coco):
     posekit("prepare", "mp100")
     write({**coco, "info": {}})

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from posekit.datasets.ubc import sort_frames
+from posekit.datasets.turning import sort_frames
 from posekit.formats import read_poses
 from posekit.formats.images import ImageFinder
 from posekit.formats.video import VideoWriter
@@ -106,3 +106,38 @@ def test_the_real_clips_agree_with_densepose(posekit, shared, tmp_path):
                 int(counts[f"torso_{view}_px"]) > int(counts[f"torso_{other}_px"])
             )
         assert np.mean(agree) >= 0.9
+
+
+def test_poses_from_a_clip_of_another_size_are_not_used(posekit, tmp_path):
+    for name, width in (("same", 64), ("resized", 128)):
+        save_clip(tmp_path, name, frames=3)
+        people = [{"keypoints": pose(0).tolist()}]
+        frames = [{"width": width, "height": 48, "people": people}] * 3
+        (tmp_path / f"{name}.poses.json").write_text(json.dumps(frames))
+    out = tmp_path / "out"
+    result = posekit("prepare", "ubc", "--videos", tmp_path, "--out", out)
+    assert result.code == 1
+    assert "resized.mp4 is 64 x 48, but its poses were found at 128 x 48" in result.err
+    labels = read_poses(out / "annotations.json")
+    assert [entry.extra["video"] for entry in labels.images] == ["same.mp4"] * 3
+
+
+def test_frames_that_posekit_did_not_write_are_kept(posekit, tmp_path):
+    save_clip(tmp_path, "a", frames=3, posed=3)
+    own = tmp_path / "out/images/front/mine_000001.png"
+    own.parent.mkdir(parents=True)
+    own.write_text("mine")
+    result = posekit("prepare", "ubc", "--videos", tmp_path, "--out", tmp_path / "out")
+    assert (result.code, "--overwrite" in result.err) == (2, True)
+    assert own.read_text() == "mine"
+
+
+def test_a_run_that_failed_late_can_be_repeated(posekit, tmp_path):
+    save_clip(tmp_path, "a", frames=3, posed=3)
+    out = tmp_path / "out"
+    (out / "contact_back.png").mkdir(parents=True)
+    flags = "prepare", "ubc", "--videos", tmp_path, "--out", out
+    assert posekit(*flags).code == 2
+    assert not (out / "annotations.json").exists()
+    (out / "contact_back.png").rmdir()
+    assert posekit(*flags).code == 0

@@ -55,6 +55,8 @@ def read_annotations(path: Path) -> Coco:
     for annotation in coco["annotations"]:
         if annotation["image_id"] not in known:
             raise _refusal(path, f"annotation {annotation['id']} has no image")
+        if not all(isinstance(value, Real) for value in annotation["keypoints"]):
+            raise _refusal(path, f"annotation {annotation['id']} has damaged keypoints")
     return coco
 
 

@@ -8,10 +8,9 @@ prepared.json                                          the format version
 import re
 from pathlib import Path
 
-from posekit.datasets.prepared import check_version
+from posekit.datasets.prepared import prepared_dataset
 from posekit.errors import PosekitError, unknown_name
 
-DEFAULT_FOLDER = Path("data/mp100")
 OFFICIAL_SPLITS = ("1", "2", "3", "4", "5")
 PARTS = ("train", "val", "test")
 
@@ -51,7 +50,7 @@ def split_files(folder: str | Path, split: str) -> dict[str, Path]:
 def find_splits(folder: str | Path) -> dict[str, dict[str, Path]]:
     """Every split in `folder`, the official ones first; empty if it is not MP-100."""
     folder = Path(folder)
-    check_version(folder)
+    prepared_dataset(folder)  # Refuses a newer version.
     found = {
         match.groups(): path
         for place in (folder, folder / "annotations")

@@ -2,20 +2,14 @@
 
 import filecmp
 import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
 from posekit.datasets.mp100 import layout
-from posekit.datasets.mp100.annotations import (
-    Coco,
-    WantedImage,
-    read_annotations,
-    wanted_images,
-)
-from posekit.datasets.mp100.locate import Frame, Locator, assembled_locator, locator
+from posekit.datasets.mp100.annotations import Coco, read_annotations, wanted_images
+from posekit.datasets.mp100.locate import assembled_locator, locator
+from posekit.datasets.mp100.placing import Placer, Tally
 from posekit.datasets.mp100.sources import (
     ANNOTATIONS_URL,
     SOURCES,
@@ -23,22 +17,10 @@ from posekit.datasets.mp100.sources import (
     discover_sources,
 )
 from posekit.datasets.mp100.supercategories import supercategory_splits
-from posekit.datasets.prepared import check_version, place_file, write_version
+from posekit.datasets.prepared import check_folder, write_version
 from posekit.errors import PosekitError
 from posekit.files import atomic_path, write_json
-from posekit.formats.images import image_size
 from posekit.progress import progress_bar
-
-_SOURCE_OF = {category: s for s in SOURCES for category in s.categories}
-
-
-@dataclass
-class Tally:
-    """Counts of images, and the names of the sources that the missing ones are in."""
-
-    found: int = 0
-    missing: int = 0
-    needs: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -77,7 +59,7 @@ def prepare_mp100(
         copy: Copy the images instead of linking to them.
         overwrite: Replace annotation files in `out` that differ from the new ones.
     """
-    check_version(out)
+    check_folder(out, "mp100")
     if images and not images.is_dir():
         raise PosekitError(f"{images} is not a folder. Check --images.")
     sources = [*sources, *discover_sources(raw)]
@@ -95,7 +77,7 @@ def prepare_mp100(
     # `out` itself is tried because the original code keeps its images there.
     assembled = [assembled_locator(folder) for folder in (images, out) if folder]
     downloads = [(source, locator(source, folder)) for source, folder in sources]
-    placer = _Placer(layout.images_folder(out), copy)
+    placer = Placer(layout.images_folder(out), copy)
     with progress_bar(len(wanted), "Placing images", "image") as bar:
         for image in wanted:
             own = [f for s, f in downloads if image.category_id in s.categories]
@@ -160,69 +142,3 @@ def _write_annotations(
         for part, coco in parts.items():
             write_json(layout.annotation_path(out, split, part), coco, indent=None)
     return splits
-
-
-class _Placer:
-    """Puts images of the annotated size in place, and keeps count."""
-
-    def __init__(self, folder: Path, copy: bool) -> None:
-        self._folder, self._copy = folder, copy
-        self._present: set[str] = set()
-        self.added = 0
-        self.skipped: list[str] = []
-
-    def place(self, image: WantedImage, locators: Iterable[Locator]) -> None:
-        target = self._folder / image.file_name
-        faults = []
-        if target.is_file():
-            if not (fault := _fault(target, image)):
-                if self._copy and target.is_symlink():
-                    place_file(target, target, copy=True)
-                self._present.add(image.file_name)
-                return
-            if not target.is_symlink():  # It may be the only copy.
-                self.skipped.append(f"{fault} Remove it, and run again.")
-                return
-            faults.append(fault)
-            target.unlink()
-        for candidate in (found for locate in locators for found in locate(image)):
-            if fault := _fault(candidate, image):
-                faults.append(fault)
-                continue
-            if isinstance(candidate, Frame):
-                with atomic_path(target) as scratch:
-                    Image.fromarray(candidate.pixels).save(scratch, quality=100)
-            else:
-                place_file(candidate, target, copy=self._copy)
-            self._present.add(image.file_name)
-            self.added += 1
-            return
-        self.skipped += faults[:1]
-
-    def tally(self, images: Iterable[WantedImage]) -> Tally:
-        tally = Tally()
-        for image in images:
-            if image.file_name in self._present:
-                tally.found += 1
-                continue
-            tally.missing += 1
-            if source := _SOURCE_OF.get(image.category_id):
-                tally.needs.add(source.name)
-        return tally
-
-
-def _fault(candidate: Path | Frame, image: WantedImage) -> str | None:
-    """Why a file cannot be the annotated image, if it cannot."""
-    if isinstance(candidate, Frame):
-        path, size = candidate.path, candidate.pixels.shape[1::-1]
-    else:
-        try:
-            path, size = candidate, image_size(candidate)
-        except PosekitError as error:
-            return str(error)
-    if size == image.size:
-        return None
-    return (
-        f"{path} is {size[0]} x {size[1]} when upright, but {image.file_name} was "
-        f"annotated at {image.size[0]} x {image.size[1]}."
-    )

@@ -5,6 +5,7 @@ recipe that its `extends` key names.
 """
 
 import math
+import sys
 import tomllib
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from posekit.errors import PosekitError, unknown_name
+from posekit.formats.paths import is_file
+from posekit.formats.text import read_text
 
 Recipe = TypeVar("Recipe")
 
@@ -42,7 +45,7 @@ def load_recipe(
     values = (
         dict(name)
         if isinstance(name, Mapping)
-        else _read(str(name), prefix, Path(), seen=())
+        else _read(kind, str(name), prefix, Path(), seen=())
     )
     values |= parse_assignments(kind, assignments)
     values |= {key: value for key, value in overrides.items() if value is not None}
@@ -58,7 +61,7 @@ def parse_assignments(kind: type, assignments: Iterable[str]) -> dict[str, Any]:
             raise PosekitError(f"--set takes KEY=VALUE, but got '{assignment}'.")
         try:
             value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             value = {"true": True, "false": False}.get(text.lower(), text)
         values[key] = (
             text if hints.get(key) is str and not isinstance(value, str) else value
@@ -68,11 +71,7 @@ def parse_assignments(kind: type, assignments: Iterable[str]) -> dict[str, Any]:
 
 def build_recipe(kind: type[Recipe], values: Mapping[str, Any]) -> Recipe:
     """Fill `kind` from plain values, refusing unknown keys and wrong types."""
-    hints = get_type_hints(kind)
-    for key in values:
-        if key not in hints:
-            raise unknown_name("recipe key", key, hints)
-    return kind(**{key: _typed(key, values[key], hints[key]) for key in values})
+    return kind(**_checked(kind, values))
 
 
 def require_at_least(recipe: object, least: float, *keys: str) -> None:
@@ -83,36 +82,55 @@ def require_at_least(recipe: object, least: float, *keys: str) -> None:
 
 
 def _read(
-    name: str, prefix: str, folder: Path, seen: tuple[Path, ...]
+    kind: type, name: str, prefix: str, folder: Path, seen: tuple[Path, ...]
 ) -> dict[str, Any]:
     shipped = shipped_recipes(prefix)
     path = shipped.get(name, folder / name)
-    if not path.is_file():
+    if not is_file(path):
         if path.suffix == ".toml":
             raise PosekitError(f"The recipe file {path} does not exist.")
         raise unknown_name("recipe", name, shipped)
     if path.resolve() in seen:
         raise PosekitError(f"The recipe {path} extends itself.")
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise PosekitError(f"{path} is not valid TOML: {error}.") from error
-    if "extends" not in values:
-        return values
-    parent = str(values.pop("extends"))
-    return _read(parent, prefix, path.parent, (*seen, path.resolve())) | values
+    try:
+        inherited = {}
+        if "extends" in values:
+            parent = _typed("extends", values.pop("extends"), str)
+            inherited = _read(
+                kind, parent, prefix, path.parent, (*seen, path.resolve())
+            )
+        return inherited | _checked(kind, values)
+    except PosekitError as error:
+        raise PosekitError(f"{path}: {error}") from error
+
+
+def _checked(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    for key, value in values.items():
+        if key in hints:
+            continue
+        if isinstance(value, dict):
+            raise PosekitError(f"Recipes have no sections. Remove the heading [{key}].")
+        raise unknown_name("recipe key", key, hints)
+    return {key: _typed(key, value, hints[key]) for key, value in values.items()}
 
 
 def _typed(key: str, value: Any, hint: Any) -> Any:
     if get_origin(hint) is Literal:
-        if value not in get_args(hint):
-            raise unknown_name(key, str(value), map(str, get_args(hint)))
+        choices = get_args(hint)
+        # The type comes first, since True and 1.0 both equal the choice 1.
+        if _typed(key, value, type(choices[0])) not in choices:
+            raise unknown_name(key, str(value), map(str, choices))
         return value
     if get_origin(hint) is tuple:
         if not isinstance(value, list | tuple):
             raise PosekitError(f"'{key}' takes a list in brackets, but got {value!r}.")
         return tuple(_typed(key, item, get_args(hint)[0]) for item in value)
-    if hint is float and type(value) is int:
+    if hint is float and type(value) is int and abs(value) <= sys.float_info.max:
         return float(value)
     if type(value) is not hint or (hint is float and not math.isfinite(value)):
         wanted = {int: "a whole number", float: "a number", bool: "true or false"}

@@ -13,6 +13,8 @@ from safetensors.torch import save
 
 from posekit.errors import PosekitError, check_format_version
 from posekit.files import locked, remove_partial_files, write_bytes, write_json
+from posekit.formats.paths import is_file
+from posekit.formats.text import parse_json, read_json
 
 FORMAT_VERSION = 1
 
@@ -33,11 +35,13 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """Load a safetensors file's tensors and notes. The format can hold no code."""
     try:
         with safe_open(path, "pt") as file:
-            notes = json.loads((file.metadata() or {}).get("posekit", "{}"))
+            notes = parse_json((file.metadata() or {}).get("posekit", "{}"), path)
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
     except (OSError, ValueError, SafetensorError) as error:
         raise PosekitError(f"{path} is damaged or not safetensors: {error}.") from error
+    if not isinstance(notes, dict):
+        raise PosekitError(f"{path} is damaged: its header is not posekit's.")
     check_format_version(path, notes.get("format_version", 1), FORMAT_VERSION)
     return tensors, notes
 
@@ -59,16 +63,13 @@ class Run:
 
     def config(self, model: str) -> dict[str, Any]:
         """The run's config, after checking that it is a run of `model`."""
-        try:
-            config = json.loads(self.config_path.read_bytes())
-        except OSError:
+        if not is_file(self.config_path):
             raise PosekitError(
                 f"{self.folder} is not a run: it has no config.json. Give a folder "
                 f"that `posekit train {model}` wrote."
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise PosekitError(f"{self.config_path} is not JSON: {error}.") from error
-        if not isinstance(config, dict) or not isinstance(config.get("recipe"), dict):
+            )
+        config = read_json(self.config_path)
+        if not _describes_run(config):
             raise PosekitError(
                 f"{self.config_path} is not the config of a posekit run."
             )
@@ -103,6 +104,11 @@ class Run:
         if self.folder.is_file():
             raise PosekitError(f"{self.folder} is a file. Give --out a folder.")
         if self.config_path.exists():
+            # A downloaded model has a config.json and a model.safetensors too.
+            if not _describes_run(read_json(self.config_path)):
+                raise PosekitError(
+                    f"{self.config_path} is not a posekit run's. Give another --out."
+                )
             if not resume and not overwrite:
                 raise PosekitError(
                     f"{self.folder} already holds a run. Pass --resume to go on with "
@@ -114,6 +120,9 @@ class Run:
             )
 
     def clear(self) -> None:
+        """Delete an earlier run's files. A folder with no run in it is left alone."""
+        if not self.config_path.exists():
+            return
         for path in (self.state_path, self.best_path, self.last_path):
             path.unlink(missing_ok=True)
         for log in self.logs.glob("events.out.tfevents.*"):
@@ -126,3 +135,7 @@ class Run:
         with locked(self.folder):
             remove_partial_files(self.folder)
             yield
+
+
+def _describes_run(config: object) -> bool:
+    return isinstance(config, dict) and isinstance(config.get("recipe"), dict)

@@ -11,6 +11,7 @@ from posekit.errors import PosekitError, check_format_version
 from posekit.files import write_json
 from posekit.formats.text import read_json
 from posekit.gencape.examples import Example, Examples
+from posekit.limits import MAX_COORDINATE
 from posekit.poses import Category
 
 FORMAT_VERSION = 1
@@ -45,9 +46,9 @@ def draw_episodes(
         if len(members) < shots + queries:
             raise PosekitError(
                 f"The category '{category.name}' has too few instances: "
-                f"{len(members)}, "
-                f"where an episode needs {shots + queries} ({shots} for --shots and "
-                f"{queries} for --queries). Label more, or lower those options."
+                f"{len(members)}, where an episode needs {shots + queries} ({shots} "
+                f"for --shots and {queries} for --queries). Label more, or lower "
+                "those options."
             )
     # One stream serves all categories in file order; any other use changes the draws.
     stream = random.Random(seed)
@@ -92,16 +93,14 @@ def read_answers(episodes: list[Episode], path: str | Path) -> list[np.ndarray]:
     listed = content.get("episodes") if isinstance(content, dict) else None
     if not isinstance(listed, list):
         raise PosekitError(
-            f'{path} has no list of "episodes". '
-            "Write one with --save-episodes, and add "
-            '"predictions" to each: for each query, an [x, y] per keypoint.'
+            f'{path} has no list of "episodes". Write one with --save-episodes, and '
+            'add "predictions" to each: for each query, an [x, y] per keypoint.'
         )
     check_format_version(path, content.get("format_version"), FORMAT_VERSION)
     if len(listed) != len(episodes):
         raise PosekitError(
             f"{path} has {len(listed)} episodes, but these options draw "
-            f"{len(episodes)}. "
-            "Use the options that it was saved with."
+            f"{len(episodes)}. Use the options that it was saved with."
         )
     return [
         _answer(episode, entry, f"{path}: episode {number}")
@@ -121,9 +120,16 @@ def _answer(episode: Episode, entry: Any, where: str) -> np.ndarray:
         points = np.array(entry.get("predictions"), dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
         points = np.empty(0)
-    if points.shape != shape or not np.isfinite(points).all():
+    if points.shape != shape:
+        found = f", not {points.shape}" if points.ndim > 1 else ""
         raise PosekitError(
-            f'{where} needs "predictions": numbers in the shape {shape}.'
+            f'{where} needs "predictions": numbers in the shape {shape}{found}.'
+        )
+    if (unusable := np.argwhere(~(np.abs(points) <= MAX_COORDINATE))).size:
+        query, keypoint, _ = unusable[0]
+        raise PosekitError(
+            f'{where} has "predictions" with no position for query {query}, keypoint '
+            f"{keypoint}. Give every keypoint an x and a y in pixels."
         )
     return points
 

@@ -1,14 +1,16 @@
 PYTHON ?= python3
+UV ?= uv
 BIN := .venv/bin
+FLOORS := build/floors
 DEMO := outputs/demo
 
-.PHONY: install test lint demo
+.PHONY: install test lint floors demo
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[quality,sleap,dev]"
+	$(BIN)/python -m pip install --editable ".[quality,sleap,test,dev]"
 	touch $@
 
 test: install
@@ -18,6 +20,14 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The tests, on the oldest version of each dependency that pyproject.toml allows.
+# Those versions have no wheels for the newest Pythons.
+floors:
+	$(UV) venv --clear --python 3.11 $(FLOORS)
+	$(UV) pip install --python $(FLOORS) --resolution lowest-direct \
+		--editable ".[quality,sleap,test]"
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest
 
 demo: install
 	$(BIN)/posekit predict examples/faces/photos --support examples/faces/labels.json \

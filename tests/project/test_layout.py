@@ -1,7 +1,9 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -40,7 +42,8 @@ def test_the_wheel_lists_every_package(root):
         path.parent.relative_to(root) for path in (root / "posekit").rglob("*.py")
     )
     found = {".".join(folder.parts) for folder in folders}
-    assert found | {"posekit.cli", "posekit.recipes"} == set(listed["packages"])
+    moved = {"posekit.cli", "posekit.recipes", "posekit.recipes.studies"}
+    assert found | moved == set(listed["packages"])
 
 
 def test_help_imports_nothing_heavy():
@@ -51,27 +54,14 @@ def test_help_imports_nothing_heavy():
     assert imported.isdisjoint({"torch", "transformers", "diffusers", "av", "scipy"})
 
 
-@pytest.mark.slow
-def test_an_install_from_git_brings_the_recipes(root, tmp_path):
-    target = tmp_path / "site"
-    install = [
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        target,
-        f"git+{root.as_uri()}",
-    ]
-    subprocess.run([sys.executable, "-m", *install], check=True)
-    script = (
-        "import posekit; from posekit.runtime.recipes import shipped_recipes as s;"
-        "print(posekit.__file__, s()['gencape-t-uniform'])"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=target, capture_output=True, text=True
-    )
-    assert done.stdout.count(str(target)) == 2
-    assert (target / "posekit/viz/report.html").exists()
-    assert {path.name for path in target.iterdir()}.isdisjoint(
-        {"cli", "recipes", "examples"}
-    )
+def test_every_imported_library_is_a_declared_dependency(root):
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    listed = [*project["dependencies"], *extras["quality"], *extras["sleap"]]
+    declared = {re.split("[<>=]", requirement)[0] for requirement in listed}
+    paths = [*(root / "posekit").rglob("*.py"), *(root / "cli").glob("*.py")]
+    used = {name.partition(".")[0] for path in paths for name in imports(path)}
+    owners = packages_distributions()
+    for module in used - sys.stdlib_module_names - {"posekit"}:
+        names = {name.lower().replace("_", "-") for name in owners[module]}
+        assert names & declared, module

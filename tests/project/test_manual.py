@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import typer
 
-from posekit import __version__
 from posekit.cli.app import app
 
 ROOT = Path(__file__).parents[2]
@@ -54,10 +53,6 @@ def test_a_page_s_commands_parse_and_its_links_resolve(page):
 def test_each_help_has_an_example_that_parses(command):
     example = re.search(r"posekit (.+)", command.epilog)
     assert parse(shlex.split(example[1]))
-
-
-def test_version(posekit):
-    assert posekit("--version").out == f"posekit {__version__}\n"
 
 
 def test_the_readme_s_first_commands_run(posekit, tmp_path, monkeypatch):

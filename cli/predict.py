@@ -1,7 +1,6 @@
 """`posekit predict`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,8 +8,6 @@ import typer
 from typer import Argument, Option
 
 from posekit.errors import PosekitError
-from posekit.files import refuse_overwrite, refuse_same_file
-from posekit.runtime.processes import is_main
 
 from . import console, options
 from . import keypoint_options as shared
@@ -40,7 +37,9 @@ def predict(
         str | None, Option(help="The label format, if not the suffix's.")
     ] = None,
     images: options.Images = None,
-    overwrite: options.Overwrite = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace --out, --table and --report.")
+    ] = False,
     min_score: Annotated[
         float, Option(min=0, max=1, help="Leave points with a lower score unlabelled.")
     ] = 0.0,
@@ -78,7 +77,11 @@ def predict(
     ] = None,
     roi: Annotated[
         str | None,
-        Option(metavar="X,Y,W,H", help="Look only here.", rich_help_panel=_FINDING),
+        Option(
+            metavar="X,Y,W,H",
+            help="Look only in this box: left, top, width, height.",
+            rich_help_panel=_FINDING,
+        ),
     ] = None,
     flip_pairs: Annotated[
         str | None,
@@ -134,40 +137,35 @@ def predict(
 
     An interrupted job goes on where it stopped when you run the same command again.
     """
-    from posekit.formats import output_format, read_boxes, read_labels, write_labels
-    from posekit.formats.deeplabcut import write_frame_table
-    from posekit.gencape.examples import read_examples
-    from posekit.gencape.labelling import frames, sources
-    from posekit.poses import LabelSet
+    from posekit.gencape.labelling.outputs import Outputs
+    from posekit.gencape.labelling.plan import plan_job
+    from posekit.gencape.labelling.settings import JobSettings
     from posekit.poses.flips import parse_pairs
 
-    most, region = _parse_most(max_instances), _parse_roi(roi)
     pairs = parse_pairs(flip_pairs) if flip_pairs else []
-    if boxes and (region or most != 1 or min_match is not None):
-        raise PosekitError(
-            "--boxes gives the objects; drop --roi, --max-instances and --min-match."
-        )
-    to = output_format(out, to)
-    files = [path for path in inputs or [] if not path.is_dir()]
-    refuse_same_file([support, boxes, *files], [out, table, report])
-    progress = out.with_name(f".{out.name}.progress")
-    # What an interrupted job left beside its labels is its own to replace.
-    for path in filter(None, [out] if progress.exists() else [out, table, save_frames]):
-        refuse_overwrite(path, overwrite)
-    supports = read_labels(support, images)
-    categories, matched = list(read_examples(supports, images)), None
-    if boxes:
-        given = read_boxes(boxes, images)
-        source, matched = sources.list_boxes(
-            given, categories, inputs or [], images, [overlay, save_frames]
-        )
-        categories = [
-            replace(c, id=i, name=given.category(i).name) for i, c in matched.items()
-        ]
-    else:
-        source = sources.list_inputs(inputs or [], every, [overlay, save_frames])
+    settings = JobSettings(
+        search=search,
+        max_instances=_parse_most(max_instances),
+        min_match=min_match,
+        roi=_parse_roi(roi),
+        min_score=min_score,
+        every=every,
+        smooth=smooth,
+    )
+    outputs = Outputs(
+        out=out,
+        to=to,
+        table=table,
+        save_frames=save_frames,
+        overlay=overlay,
+        report=report,
+        overwrite=overwrite,
+    )
+    plan = plan_job(
+        inputs or [], support, settings, outputs, boxes=boxes, images_dir=images
+    )
 
-    from posekit.gencape.labelling.job import Job, JobSettings
+    from posekit.gencape.labelling.run import run_job
     from posekit.gencape.predictor import KeypointPredictor
     from posekit.viz.pictures import write_pictures
 
@@ -182,40 +180,18 @@ def predict(
         batch_size=batch_size,
         cache=cache,
     )
-    predictor.set_supports(supports, images=images, flip_pairs=pairs)
+    predictor.set_supports(plan.supports, images_dir=images, flip_pairs=pairs)
     _show_checks(predictor.check_supports())
-    settings = JobSettings(
-        search=search,
-        max_instances=most,
-        min_match=min_match,
-        roi=region,
-        min_score=min_score,
-        smooth=smooth,
+    done = run_job(predictor, plan, write_pictures)
+    console.say(
+        f"Wrote {done.instances} instance(s) in {done.pictures} picture(s) to {out}"
     )
-    job = Job(predictor, source, settings, matched)
-    with job.results(progress) as entries:
-        if not is_main():
-            return
-        if overlay or report:
-            write_pictures(
-                source.pictures(entries),
-                len(entries),
-                categories,
-                overlay=overlay,
-                report=report,
-                every=every,
-            )
-        placed = frames.located(source, entries, save_frames)
-        if table:
-            write_frame_table(LabelSet(categories, entries), table)
-        write_labels(LabelSet(categories, placed), out, to)
-        counts = [len(entry.instances) for entry in entries]
-    console.say(f"Wrote {sum(counts)} instance(s) in {len(counts)} picture(s) to {out}")
-    if job.searching and (empty := counts.count(0)):
+    if done.empty:
         console.say(
-            f"Nothing was found in {empty}. A lower --min-match accepts weaker finds."
+            f"Nothing was found in {done.empty} of them. A lower --min-match accepts "
+            "weaker finds."
         )
-    console.finish(job.skipped)
+    console.finish(done.skipped)
 
 
 def _parse_most(text: str) -> int | Literal["auto"]:
@@ -248,9 +224,11 @@ def _show_checks(checks: Sequence["SupportCheck"]) -> None:
             title += f" (the worst {_KEYPOINTS_LISTED})"
             rows = sorted(rows, key=lambda row: -row[2])[:_KEYPOINTS_LISTED]
         console.show_table(title, ["Keypoint", "Mean, pixels", "Mean, % of box"], rows)
+        for image, name, meant in check.misspelt:
+            console.warn(f"Only the support {image} has '{name}'. Is it '{meant}'?")
         for image, names in check.suspects:
             console.warn(
                 f"The support {image} disagrees with the others on "
-                f"{', '.join(names[:8])}"
-                f"{' and more' if names[8:] else ''}. Check its labels."
+                f"{', '.join(names[:8])}{' and more' if names[8:] else ''}. Check its "
+                "labels; if they are right, label more pictures like it."
             )

@@ -26,27 +26,41 @@ def suggest(
     ] = None,
     every: Annotated[int, Option(min=1, help="Consider every Nth frame.")] = 1,
     images: options.Images = None,
-    overwrite: options.Overwrite = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Add to a folder that is not empty.")
+    ] = False,
     model: shared.Model = "default",
     quality: shared.Quality = None,
     backbone: shared.Backbone = None,
     cache: shared.Cache = None,
+    batch_size: shared.BatchSize = None,
     device: options.Device = None,
+    precision: options.Precision = "auto",
 ) -> None:
     """Pick the images or frames that are most worth labelling next."""
+    from posekit.formats import read_labels
+    from posekit.formats.writing import check_writable
     from posekit.gencape.labelling.sources import list_inputs
 
+    check_writable(out, folder=True)
     refuse_overwrite(out, overwrite)
     source = list_inputs(inputs, every, [out])
+    labels = read_labels(support, images, skipped=source.skipped) if support else None
 
     from posekit.gencape.labelling.suggest import save_suggestions, suggest
     from posekit.gencape.predictor import KeypointPredictor
 
     predictor = KeypointPredictor.from_pretrained(
-        model, quality=quality, backbone=backbone, cache=cache, device=device
+        model,
+        quality=quality,
+        backbone=backbone,
+        cache=cache,
+        batch_size=batch_size,
+        device=device,
+        precision=precision,
     )
-    if support:
-        predictor.set_supports(support, images=images)
+    if labels:
+        predictor.set_supports(labels, images_dir=images)
     chosen, skipped = suggest(predictor, source, count, with_supports=bool(support))
     save_suggestions(source, chosen, out)
     console.say(

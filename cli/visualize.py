@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from posekit.errors import PosekitError
 from posekit.files import refuse_same_file
 
 from . import console, options
@@ -39,46 +38,24 @@ def adjacency(
     device: options.Device = None,
 ) -> None:
     """Picture the graph that each decoder layer infers between the keypoints."""
-    from posekit.formats.images import read_image
-    from posekit.viz.adjacency import (
-        Picture,
-        Row,
-        check_figure_path,
-        write_figure,
-        write_matrices,
-    )
+    from posekit.formats.adjacency import write_matrices
+    from posekit.formats.images import image_size
+    from posekit.viz.adjacency import check_figure_path, write_figure
 
     check_figure_path(out)
     refuse_same_file(queries, [out])
-    pictures = [read_image(path) for path in queries]
+    for path in queries:
+        image_size(path)  # Refuse a bad one before the model loads.
 
-    from posekit.gencape.explain import layer_graphs, require_learned_graph
+    from posekit.gencape.explain import explain, require_learned_graph
     from posekit.gencape.predictor import KeypointPredictor
 
     predictor = KeypointPredictor.from_pretrained(
         model, backbone=backbone, device=device
     )
     require_learned_graph(predictor)
-    predictor.set_supports(support, images=images)
-    rows = []
-    for path, pixels in zip(queries, pictures, strict=True):
-        boxes = None if search else [(0, 0, pixels.shape[1], pixels.shape[0])]
-        found = predictor.predict(pixels, boxes, category=category, min_match=0)
-        if not found:
-            raise PosekitError(
-                f"Nothing like the supports is in {path}. Try --no-search."
-            )
-        instance = max(found, key=lambda instance: instance.score or 0)
-        target = predictor.target(instance.category_id)
-        shot = target.shots[0]
-        rows.append(
-            Row(
-                target.category,
-                Picture(shot.image.file_name, shot.load(), shot.instance),
-                Picture(path.name, pixels, instance),
-                layer_graphs(predictor, pixels, instance),
-            )
-        )
+    predictor.set_supports(support, images_dir=images)
+    rows = [explain(predictor, q, category=category, search=search) for q in queries]
     write_figure(rows, out, edges)
     write_matrices(rows, out.with_suffix(".npz"))
     console.say(f"Wrote {out} and {out.with_suffix('.npz')}")

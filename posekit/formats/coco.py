@@ -180,6 +180,7 @@ def _box_instance(record: Record, size: int) -> Instance:
         _id(record),
         box,
         crowd=values.as_flag(record.get("iscrowd")),
+        track_id=values.optional_integer(record, "track_id"),
     )
 
 

@@ -121,11 +121,19 @@ def _read_table(text: str, path: Path) -> _Table:
             for column in (column for column in used if column < len(row)):
                 numbers[index, column] = tables.parse_number(row[column], decimal_comma)
         name = "/".join(unescape_cell(cell) for cell in row[:first] if cell)
-        images.append(ImageEntry(0, name.replace("\\", "/")))
+        images.append(_entry(name.replace("\\", "/")))
     if all(image.file_name.isdecimal() for image in images):
         video = _video_name(path)
         images = [ImageEntry(0, video, frame=int(image.file_name)) for image in images]
     return _Table(columns, images, numbers)
+
+
+def _entry(name: str) -> ImageEntry:
+    """An image, or in a table of several videos, a video and a frame number."""
+    video, _, frame = name.rpartition("/")
+    if is_video(video) and frame.isdecimal():
+        return ImageEntry(0, video, frame=int(frame))
+    return ImageEntry(0, name)
 
 
 def _is_remark(row: list[str]) -> bool:

@@ -1,6 +1,5 @@
 """Making labels fit a new place and format: image references, sizes and names."""
 
-import io
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from posekit.errors import PosekitError
-from posekit.files import write_bytes
 from posekit.formats.embedded import DATASET_KEY, is_container
 from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder
 from posekit.formats.paths import UniqueNames, base_name, is_file, relative_name
+from posekit.formats.pixels import exif_orientation
+from posekit.formats.stills import png_bytes, save_still
 from posekit.poses import ImageEntry, LabelSet
 
 logger = logging.getLogger(__name__)
@@ -51,6 +48,7 @@ def relocated(
     stills: Path,
     keep_videos: bool,
     gather: bool = False,
+    ignores_exif: bool = False,
 ) -> LabelSet:
     """The same labels, with sizes filled in and names that resolve from `home`.
 
@@ -62,6 +60,7 @@ def relocated(
         stills: The folder for images that have to be saved as files of their own.
         keep_videos: Whether the format can refer to a frame of a video.
         gather: Whether the format needs every image in `stills`, under its own stem.
+        ignores_exif: Whether its tool shows a photograph as stored, not upright.
     """
     finder = ImageFinder(labels, images_dir)
     names = UniqueNames()
@@ -78,21 +77,23 @@ def relocated(
             path = finder.find(entry)
         entry = entry if path is None else _sized(entry, finder)
         suffix = base_name(entry.file_name).suffix
-        inside = path is not None and is_container(path)
-        framed = entry.frame is not None and suffix.lower() not in IMAGE_SUFFIXES
-        unpack = inside or (not keep_videos and (framed or not entry.file_name))
+        still = suffix.lower() in IMAGE_SUFFIXES
+        framed = entry.frame is not None and not still
+        unpack = not keep_videos and (framed or not entry.file_name)
+        if path is not None:
+            # Only images are copied, whatever other file a stranger's labels name.
+            unpack |= is_container(path) or (gather and not still)
+            unpack |= ignores_exif and still and exif_orientation(path) != 1
         if not unpack and not gather:
             if path is None or _is_same(home / entry.file_name, path):
                 return entry
             return replace(entry, file_name=way_to(path.parent) + path.name)
         if index not in saved:
             stem = names.stem(entry.file_name, entry.frame if framed else None)
-            if unpack or suffix.lower() not in IMAGE_SUFFIXES:
-                suffix = ".png"
-            target = stills / (stem + suffix)
+            target = stills / (stem + (suffix if still and not unpack else ".png"))
             if path is not None:
-                data = _png(finder.load(entry)) if unpack else path.read_bytes()
-                target = _store(data, target, names)
+                data = png_bytes(finder.load(entry)) if unpack else path.read_bytes()
+                target = save_still(data, target, names)
             saved[index] = (
                 relative_name(target, home) if path or gather else target.name
             )
@@ -114,22 +115,6 @@ def _sized(entry: ImageEntry, finder: ImageFinder) -> ImageEntry:
 
 def _is_same(candidate: Path, path: Path) -> bool:
     return is_file(candidate) and candidate.samefile(path)
-
-
-def _png(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=3)
-    return file.getvalue()
-
-
-def _store(data: bytes, target: Path, names: UniqueNames) -> Path:
-    """Save an image at `target`, or under a free name if another image is there."""
-    stem = target.stem
-    while target.exists() and target.read_bytes() != data:
-        target = target.with_stem(names.take(stem))
-    if not target.exists():
-        write_bytes(target, data)
-    return target
 
 
 def with_distinct_names(labels: LabelSet) -> LabelSet:

@@ -111,20 +111,23 @@ class ImageFinder:
             pixels = self._video(path).read(entry.frame)
         else:
             pixels = read_image(path)
-        height, width = pixels.shape[:2]
-        if (entry.width or width, entry.height or height) != (width, height):
-            turned = (entry.width, entry.height) == (height, width)
+        self.check_size(entry, path, (pixels.shape[1], pixels.shape[0]))
+        return pixels
+
+    def check_size(self, entry: ImageEntry, path: Path, size: tuple[int, int]) -> None:
+        """Refuse the image at `path` if the labels give it another size."""
+        width, height = size
+        if (entry.width or width, entry.height or height) != size:
             fix = (
                 "The labels may have been drawn without the file's rotation tag: "
                 "remove the tag, or label the upright image."
-                if turned
+                if (entry.width, entry.height) == (height, width)
                 else "Use the image that was labelled, at its original size."
             )
             raise PosekitError(
                 f"{path} is {width} x {height}, but {self._labels.name} gives its size "
                 f"as {entry.width} x {entry.height}. {fix}"
             )
-        return pixels
 
     def _video(self, path: Path) -> FrameReader:
         with self._lock:

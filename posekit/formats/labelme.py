@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from posekit.files import write_json
 from posekit.formats import coco, values
 from posekit.formats.export import staged_folder
@@ -66,7 +68,9 @@ def _shape(record: dict[str, Any]) -> Shape | None:
     if not len(points):
         return None
     if kind == "rectangle":  # X-AnyLabeling saves all four corners.
-        box = values.box_from_corners([*points.min(axis=0), *points.max(axis=0)])
+        box = values.box_from_corners(
+            np.r_[points.min(axis=0), points.max(axis=0)].tolist()
+        )
         track = values.optional_integer(record, "track_id")
         return Shape(label, box, group=group, track_id=track)
     x, y = map(values.as_coordinate, points[0].tolist())

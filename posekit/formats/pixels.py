@@ -46,18 +46,15 @@ def read_image(path: str | Path, data: bytes | None = None) -> np.ndarray:
     With `data`, decode those bytes; `path` then only names them in errors.
     """
     with _open(Path(path), data) as image:
-        turn = _UPRIGHT.get(_orientation(image))
-        layout = str(getattr(image, "tile", [])[:1])
-        if image.mode.startswith(("I", "F")):
-            image = Image.fromarray(to_8_bits(np.asarray(image)))
-        elif image.mode.startswith("RGB") and ";16" in layout:
+        orientation = _orientation(image)
+        if _has_deep_colour(image):
             image = _deep_colour(data or Path(path).read_bytes())
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        if image.mode != "RGB":
-            image = image.convert("RGB")
-        return np.array(image if turn is None else image.transpose(turn))
+        return _turned(image, orientation)
+
+
+def upright_rgb(image: Image.Image) -> np.ndarray:
+    """A Pillow image of any mode, as `read_image` would give it."""
+    return _turned(image, _orientation(image))
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
@@ -65,6 +62,15 @@ def image_size(path: str | Path) -> tuple[int, int]:
     with _open(Path(path)) as image:
         width, height = image.size
         return (height, width) if _orientation(image) >= 5 else (width, height)
+
+
+def exif_orientation(path: Path) -> int:
+    """The turn that some tools ignore, from 1 (none, or no readable image) to 8."""
+    try:
+        with _open(path) as image:
+            return _orientation(image)
+    except PosekitError:
+        return 1
 
 
 def write_image(
@@ -98,6 +104,29 @@ def to_8_bits(values: np.ndarray) -> np.ndarray:
     return np.rint(values * (255 / top)).astype(np.uint8)
 
 
+def _turned(image: Image.Image, orientation: int) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    turn = _UPRIGHT.get(orientation)
+    return np.array(image if turn is None else image.transpose(turn))
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    if not image.mode.startswith("RGB"):
+        return False
+    tags = getattr(image, "tag_v2", {})
+    planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2
+    if planes and max(tags.get(ExifTags.Base.BitsPerSample, [8])) > 8:
+        # Pillow and OpenCV both decode these without an error, and wrongly.
+        raise ValueError("its 16-bit colours lie in separate planes. Save it as PNG")
+    return ";16" in str(getattr(image, "tile", [])[:1])
+
+
 def _deep_colour(data: bytes) -> Image.Image:
     # Pillow keeps only the high byte of 16-bit colour, which empties a 12-bit image.
     import cv2
@@ -124,8 +153,11 @@ def _open(path: Path, data: bytes | None = None) -> Iterator[Image.Image]:
     if data is None:
         check_file(path)
     try:
-        source = path if data is None else io.BytesIO(data)
-        with Image.open(source, formats=_DECODERS) as image:
+        # Given a path, Pillow maps the file into memory and scrambles a turned TIFF.
+        with (
+            path.open("rb") if data is None else io.BytesIO(data) as file,
+            Image.open(file, formats=_DECODERS) as image,
+        ):
             check_limit(image.width * image.height, MAX_PIXELS, "pixels", path)
             yield image
     except Image.DecompressionBombError as error:

@@ -105,7 +105,7 @@ def read_poses(
 
 
 def read_boxes(path: str | Path, images_dir: str | Path | None = None) -> LabelSet:
-    """Read images, boxes, categories and annotation ids, with no keypoint labelled.
+    """Read images, boxes, categories, ids and tracks, with no keypoint labelled.
 
     A COCO file's keypoints are never looked at. In other formats, an instance without
     a box gets one from its points.
@@ -122,7 +122,13 @@ def read_boxes(path: str | Path, images_dir: str | Path | None = None) -> LabelS
     for image in labels.images:
         image.instances = [
             Instance(
-                0 * i.points, 0 * i.visibility, i.category_id, i.id, box, crowd=i.crowd
+                0 * i.points,
+                0 * i.visibility,
+                i.category_id,
+                i.id,
+                box,
+                crowd=i.crowd,
+                track_id=i.track_id,
             )
             for i in image.instances
             if (box := i.box_or_extent())
@@ -139,7 +145,7 @@ def _read_file(path: Path, images_dir: Path | None, skipped: list[str]) -> Label
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"\x89HDF":
-        return _named(sleap.read(path), path, "sleap")
+        return _named(sleap.read(path, images_dir), path, "sleap")
     if magic == b"PK\x03\x04":
         raise PosekitError(
             f"{path} is an archive, not labels. Give a file from inside it."

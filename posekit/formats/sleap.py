@@ -11,11 +11,13 @@ from posekit.errors import PosekitError
 from posekit.files import atomic_path
 from posekit.formats import values
 from posekit.formats.embedded import DATASET_KEY, import_sleap_io, using_sleap_io
-from posekit.formats.paths import is_file
+from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder, image_size
+from posekit.formats.paths import base_name, is_file
+from posekit.formats.pixels import exif_orientation
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 
 
-def read(path: Path) -> LabelSet:
+def read(path: Path, images_dir: Path | None = None) -> LabelSet:
     with using_sleap_io(path) as sleap_io:
         _check_is_sleap(path)
         # Left closed, a video cannot be a URL that sleap-io would go and fetch.
@@ -36,7 +38,34 @@ def read(path: Path) -> LabelSet:
                 instance.track_id = tracks.get(id(found.track))
                 image.instances.append(instance)
             images.append(image)
-    return LabelSet(list(categories.values()), images)
+    labels = LabelSet(list(categories.values()), images, source=path)
+    finder = ImageFinder(labels, images_dir)
+    for image in images:
+        if image.frame is None and (file := finder.find(image)):
+            _turn_upright(image, file)
+    return labels
+
+
+def _turn_upright(image: ImageEntry, file: Path) -> None:
+    """SLEAP ignores a photograph's EXIF rotation: its points are in stored pixels."""
+    orientation = exif_orientation(file)
+    if orientation == 1:
+        return
+    size, order = image_size(file), -1 if orientation >= 5 else 1
+    if image.width and (image.width, image.height) != size[::order]:
+        return  # Not the image that was labelled, which loading it will say.
+    flipped = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+
+    def upright(points: np.ndarray) -> np.ndarray:
+        points = points[:, ::order]
+        return np.where(flipped, np.subtract(size, 1) - points, points)
+
+    image.width, image.height = size
+    for instance in image.instances:
+        instance.points = upright(instance.points) * instance.labelled[:, None]
+        if instance.box is not None:
+            corners = upright(np.reshape(instance.box, (2, 2)).cumsum(axis=0))
+            instance.box = values.box_from_corners(corners.ravel().tolist())
 
 
 def _check_is_sleap(path: Path) -> None:
@@ -137,8 +166,12 @@ def _places(
             if is_file(file)
             else image.file_name
         )
-        key = None if image.frame is None else name, image.height, image.width
-        places.append((key, len(files[key]) if image.frame is None else image.frame))
+        # A frame that was saved as an image keeps its number, but is no video.
+        frame = (
+            None if base_name(name).suffix.lower() in IMAGE_SUFFIXES else image.frame
+        )
+        key = None if frame is None else name, image.height, image.width
+        places.append((key, len(files[key]) if frame is None else frame))
         files[key].append(name)
     lengths = dict.fromkeys(files, 0)
     for key, index in places:

@@ -1,5 +1,7 @@
 """Video frames in and out, upright and in RGB."""
 
+import math
+import re
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -8,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,19 +26,33 @@ _CODECS = {
     **dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".avi"), "libx264"),
     ".webm": "libvpx-vp9",
 }
+# Only these see a stranger's file; FFmpeg's playlists would open other files.
+_DEMUXERS = "mov,matroska,avi,mpeg,mpegts,asf,flv,mpegvideo,m4v,h264,hevc,mjpeg"
 _DEFAULT_FPS = 30.0
+_MATROSKA_LENGTH = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")
 _RECENT_FRAMES = 16
 _SEEK_BEYOND = 100
 
 
 @dataclass(frozen=True)
 class VideoInfo:
-    """The upright size, and the number of frames as far as the container knows it."""
+    """The upright size, and the mean frame rate."""
 
     width: int
     height: int
     fps: float
-    frames: int
+
+
+class _Frame(NamedTuple):
+    """A decoded frame, with the quarter turns and mirror that make it upright."""
+
+    raw: Any
+    turns: int
+    mirrored: bool
+
+    def pixels(self) -> np.ndarray:
+        pixels = np.rot90(self.raw.to_ndarray(format="rgb24"), self.turns)
+        return np.ascontiguousarray(pixels[:, ::-1] if self.mirrored else pixels)
 
 
 def is_video(path: str | Path) -> bool:
@@ -45,13 +61,26 @@ def is_video(path: str | Path) -> bool:
 
 def video_info(path: str | Path) -> VideoInfo:
     with _open(Path(path)) as stream:
-        first = next(stream.container.decode(stream), None)
+        first = next(_decode(stream), None)
         if first is None:
             raise PosekitError(f"{path} holds no frames.")
-        height, width = _pixels(first).shape[:2]
+        height, width = first.pixels().shape[:2]
         fps = float(stream.average_rate or stream.guessed_rate or _DEFAULT_FPS)
-        frames = stream.frames
-    return VideoInfo(width, height, fps, frames or len(_timestamps(Path(path))))
+    return VideoInfo(width, height, fps)
+
+
+def count_frames(path: str | Path) -> tuple[int, str | None]:
+    """How many frames the file holds, and a message if it has lost its end.
+
+    Headers count too many in a trimmed clip, and too few in a fragmented recording.
+    """
+    with _open(Path(path)) as stream:
+        times = _timestamps(stream)
+        if not times:
+            raise PosekitError(f"{path} holds no frames.")
+        last = max((time for time in times if time is not None), default=None)
+        seconds = None if last is None else float(last * stream.time_base)
+        return len(times), _lost_end(path, stream, len(times), seconds)
 
 
 def read_frames(
@@ -60,20 +89,30 @@ def read_frames(
     """Yield frames `start`, `start + every`, ... as their index and (H, W, 3) RGB."""
     with _open(Path(path)) as stream:
         count, time = 0, None
-        for count, frame in enumerate(stream.container.decode(stream), 1):
-            index, time = count - 1, frame.time
+        for count, frame in enumerate(_decode(stream), 1):
+            index, time = count - 1, frame.raw.time
             if index >= start and (index - start) % every == 0:
-                yield index, _pixels(frame)
-        if count == 0 or (count < stream.frames and _ends_early(stream, time)):
-            raise PosekitError(f"{path} is cut short: it ends after {count} frames.")
+                yield index, frame.pixels()
+        if count == 0:
+            raise PosekitError(f"{path} holds no frames.")
+        if problem := _lost_end(path, stream, count, time):
+            raise PosekitError(problem)
 
 
-def _ends_early(stream: Any, last_time: float | None) -> bool:
+def _lost_end(
+    path: str | Path, stream: Any, count: int, last_time: float | None
+) -> str | None:
     # A trimmed clip also has fewer frames than its header counts, but not less time.
-    if last_time is None or not stream.duration:
-        return False
-    end = float(((stream.start_time or 0) + stream.duration) * stream.time_base)
-    return end - last_time > max(0.5, 2 / float(stream.average_rate or _DEFAULT_FPS))
+    if count < stream.frames and stream.duration:
+        end = float(((stream.start_time or 0) + stream.duration) * stream.time_base)
+    elif tag := _MATROSKA_LENGTH.fullmatch(stream.metadata.get("DURATION", "")):
+        end = 3600 * float(tag[1]) + 60 * float(tag[2]) + float(tag[3])
+    else:
+        return None
+    slack = max(0.5, 2 / float(stream.average_rate or _DEFAULT_FPS))
+    if last_time is None or end - last_time <= slack:
+        return None
+    return f"{path} is cut short: it ends before the {end:.1f} s that it declares."
 
 
 class FrameReader:
@@ -83,15 +122,15 @@ class FrameReader:
         self._path = path
         self._lock = threading.Lock()
         self._times: list[int] | None = None
-        self._frames: Iterator[tuple[int, Any]] = iter(())
+        self._frames: Iterator[tuple[int, _Frame]] = iter(())
         # Threads ask slightly out of order, and going back costs a seek.
-        self._recent: deque[tuple[int, Any]] = deque(maxlen=_RECENT_FRAMES)
+        self._recent: deque[tuple[int, _Frame]] = deque(maxlen=_RECENT_FRAMES)
 
     def read(self, index: int) -> np.ndarray:
         with self._lock:
-            for seen, frame in self._recent:
+            for seen, recent in self._recent:
                 if seen == index:
-                    return _pixels(frame)
+                    return recent.pixels()
             ahead = index - self._recent[-1][0] if self._recent else -1
             if ahead < 0 or (ahead > _SEEK_BEYOND and self._seekable_times()):
                 self._frames = self._decode_from(index)
@@ -102,31 +141,32 @@ class FrameReader:
             if frame is None:
                 self._recent.clear()
                 raise PosekitError(f"{self._path} has no frame {index}.")
-            return _pixels(frame)
+            return frame.pixels()
 
-    def _advance(self, index: int) -> Any:
+    def _advance(self, index: int) -> _Frame | None:
         for seen, frame in self._frames:
             self._recent.append((seen, frame))
             if seen >= index:
                 return frame if seen == index else None
         return None
 
-    def _decode_from(self, index: int) -> Iterator[tuple[int, Any]]:
+    def _decode_from(self, index: int) -> Iterator[tuple[int, _Frame]]:
         times = self._seekable_times() if index > _SEEK_BEYOND else []
         with _open(self._path) as stream:
             if index >= len(times):
-                yield from enumerate(stream.container.decode(stream))
+                yield from enumerate(_decode(stream))
                 return
             stream.container.seek(times[index], stream=stream)
             indices = {time: position for position, time in enumerate(times)}
-            for frame in stream.container.decode(stream):
-                if frame.pts in indices:
-                    yield indices[frame.pts], frame
+            for frame in _decode(stream):
+                if frame.raw.pts in indices:
+                    yield indices[frame.raw.pts], frame
 
     def _seekable_times(self) -> list[int]:
         """Each frame's timestamp, or none where they do not identify the frames."""
         if self._times is None:
-            times = _timestamps(self._path)
+            with _open(self._path) as stream:
+                times = _timestamps(stream)
             with _open(self._path) as stream:
                 first = [f.pts for f in islice(stream.container.decode(stream), 12)]
             known = sorted({time for time in times if time is not None})
@@ -198,10 +238,12 @@ def _open(path: Path) -> Iterator[Any]:
     # can deadlock with the one that closes it.
     av.logging.set_level(None)
     try:
-        # A playlist under a video's name must not make FFmpeg fetch anything.
         with av.open(
             str(path.absolute()),
-            container_options={"protocol_whitelist": "file"},
+            container_options={
+                "protocol_whitelist": "file",
+                "format_whitelist": _DEMUXERS,
+            },
             metadata_errors="replace",
         ) as container:
             if not container.streams.video:
@@ -216,13 +258,24 @@ def _open(path: Path) -> Iterator[Any]:
         raise PosekitError(f"Cannot read {path} as video: {error.strerror}.") from error
 
 
-def _timestamps(path: Path) -> list[int | None]:
-    with _open(path) as stream:
-        packets = stream.container.demux(stream)
-        return [p.pts for p in packets if p.size and not p.is_discard]
+def _timestamps(stream: Any) -> list[int | None]:
+    packets = stream.container.demux(stream)
+    return [p.pts for p in packets if p.size and not p.is_discard]
 
 
-def _pixels(frame: Any) -> np.ndarray:
-    # Phones store frames as the sensor saw them, and a counter-clockwise angle.
-    turns = round(frame.rotation / 90)
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), turns))
+def _decode(stream: Any) -> Iterator[_Frame]:
+    upright = None
+    for frame in stream.container.decode(stream):
+        # Asked once: a frame whose side data was read waits for the garbage collector.
+        upright = upright or _orientation(frame)
+        yield _Frame(frame, *upright)
+
+
+def _orientation(frame: Any) -> tuple[int, bool]:
+    """Phones store frames as the sensor saw them, with a matrix for the player."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 0, False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    mirrored = a * d < b * c
+    return round(math.atan2(-b, -a if mirrored else a) / (math.pi / 2)), mirrored

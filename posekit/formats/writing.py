@@ -74,6 +74,16 @@ def output_format(
     return format
 
 
+def check_writable(path: Path, *, folder: bool = False) -> None:
+    """Refuse a place where no file, or no `folder` of files, could be written."""
+    if path.is_dir() and not folder:
+        raise PosekitError(f"{path} is a folder. Name a file.")
+    places = [path] * folder + list(path.absolute().parents)
+    home = next(place for place in places if place.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise PosekitError(f"Cannot write {path}: {home} is not a writable folder.")
+
+
 def _check_place(path: Path, format: str) -> None:
     if format not in _FOLDER_FORMATS and path.is_dir():
         raise PosekitError(
@@ -81,10 +91,7 @@ def _check_place(path: Path, format: str) -> None:
         )
     if format == "yolo" and path.is_file() and yolo.config_path(path) != path:
         raise PosekitError(f"{path} is a file. Name a folder, or a .yaml file in one.")
-    folder = next(p for p in path.absolute().parents if p.exists())
-    folder = path if path.is_dir() else folder
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise PosekitError(f"Cannot write {path}: {folder} is not a writable folder.")
+    check_writable(path, folder=path.is_dir())
     # The caller's guard against overwriting sees only the YAML file.
     new_yaml = format == "yolo" and yolo.config_path(path) == path and not path.exists()
     if new_yaml and (path.parent / yolo.LABELS).exists():
@@ -126,9 +133,14 @@ def write_labels(
         and home.absolute().parent.name == deeplabcut.LABEL_FOLDER
     ):
         stills, gather = home, True
-    keep_videos = format in ("coco", "sleap")
     labels = relocated(
-        labels, home, images_dir, stills=stills, keep_videos=keep_videos, gather=gather
+        labels,
+        home,
+        images_dir,
+        stills=stills,
+        keep_videos=format in ("coco", "sleap"),
+        gather=gather,
+        ignores_exif=format in ("sleap", "deeplabcut"),
     )
     _LABEL_WRITERS[format](
         labels if format == "coco" else with_distinct_names(labels), path

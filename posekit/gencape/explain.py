@@ -1,10 +1,14 @@
 """The graphs that a trained model infers for a query."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
 from posekit.errors import PosekitError
-from posekit.gencape.predictor import KeypointPredictor
+from posekit.formats.adjacency import Explanation, Picture
+from posekit.formats.images import read_image
+from posekit.gencape.predictor import KeypointPredictor, region_of
 from posekit.gencape.types import Support
 from posekit.poses import Instance
 
@@ -23,8 +27,37 @@ def require_learned_graph(predictor: KeypointPredictor) -> None:
         )
 
 
+def explain(
+    predictor: KeypointPredictor,
+    path: Path,
+    *,
+    category: str | None = None,
+    search: bool = True,
+) -> Explanation:
+    """The graphs for the best instance in an image, or without a search all of it."""
+    pixels = read_image(path)
+    boxes = None if search else [region_of(pixels, None)]
+    kinds: list[int | str] = [c.id for c in predictor.categories]
+    found = [
+        instance
+        for kind in ([category] if category else kinds)
+        for instance in predictor.predict(pixels, boxes, category=kind, min_match=0)
+    ]
+    if not found:
+        raise PosekitError(f"Nothing like the supports is in {path}. Try --no-search.")
+    instance = max(found, key=lambda instance: instance.score or 0)
+    target = predictor.target(instance.category_id)
+    shot = target.shots[0]
+    return Explanation(
+        target.category,
+        Picture(shot.image.file_name, shot.load(), shot.instance),
+        Picture(path.name, pixels, instance),
+        _layer_graphs(predictor, pixels, instance),
+    )
+
+
 @torch.no_grad()
-def layer_graphs(
+def _layer_graphs(
     predictor: KeypointPredictor, image: np.ndarray, instance: Instance
 ) -> np.ndarray:
     """(L, K, K) the adjacency that each decoder layer uses for `instance`'s box.

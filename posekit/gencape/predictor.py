@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from posekit.errors import PosekitError, unknown_name
-from posekit.formats.images import read_image
+from posekit.formats.pixels import read_image, upright_rgb
 from posekit.gencape.engine import Engine, cut
 from posekit.gencape.examples import flatten, read_examples
 from posekit.gencape.pretrained import load_model
@@ -22,6 +22,7 @@ from posekit.poses.crop import Crop, clean_box
 from posekit.runtime.device import pick_device
 
 Picture = str | Path | np.ndarray | Image.Image
+Boxes = Sequence[Box] | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class KeypointPredictor:
         model: str | Path = "default",
         *,
         quality: str | None = None,
-        backbone: str | None = None,
+        backbone: str | Path | None = None,
         rotations: int | None = None,
         mirror: bool | None = None,
         device: str | torch.device | None = None,
@@ -72,7 +73,7 @@ class KeypointPredictor:
         network = load_model(
             model,
             quality=quality,
-            backbone=backbone,
+            backbone=None if backbone is None else str(backbone),
             rotations=rotations,
             mirror=mirror,
         )
@@ -86,17 +87,17 @@ class KeypointPredictor:
         self,
         labels: str | Path | LabelSet,
         *,
-        images: str | Path | None = None,
+        images_dir: str | Path | None = None,
         flip_pairs: FlipPairs = (),
     ) -> None:
         """Encode labelled examples of one or more categories, in place of any before.
 
         Args:
             labels: A label file in any format, or labels in memory.
-            images: Where to look first for their images.
+            images_dir: Where to look first for their images.
             flip_pairs: Names of keypoints that swap in a mirror, beyond left and right.
         """
-        examples = read_examples(labels, images)
+        examples = read_examples(labels, images_dir)
         names = {name for category in examples for name in category.keypoint_names}
         for name in {name for pair in flip_pairs for name in pair} - names:
             raise unknown_name("keypoint", name, names)
@@ -130,11 +131,12 @@ class KeypointPredictor:
     def predict(
         self,
         image: Picture,
-        boxes: Sequence[Box] | np.ndarray | None = None,
+        boxes: Boxes | None = None,
         *,
         category: int | str | None = None,
         max_instances: int | Literal["auto"] = 1,
         min_match: float | None = None,
+        roi: Box | None = None,
     ) -> list[Instance]:
         """The instances in one image: a path, a PIL image, or (H, W, 3) uint8 RGB.
 
@@ -144,29 +146,55 @@ class KeypointPredictor:
             category: An id or a name. Boxes need one if the supports have several.
             max_instances: How many to search for, per category.
             min_match: The least match, from 0 to 1, that the search accepts.
+            roi: The only part of the image to search, as a box.
         """
-        pixels = _pixels(image)
-        if boxes is None:
-            return self.search(
-                [pixels],
-                category=category,
-                max_instances=max_instances,
-                min_match=min_match,
-            )[0]
+        return self.predict_batch(
+            [image],
+            None if boxes is None else [boxes],
+            category=category,
+            max_instances=max_instances,
+            min_match=min_match,
+            roi=roi,
+        )[0]
+
+    def predict_batch(
+        self,
+        images: Sequence[Picture] | np.ndarray,
+        boxes: Sequence[Boxes] | None = None,
+        *,
+        category: int | str | None = None,
+        max_instances: int | Literal["auto"] = 1,
+        min_match: float | None = None,
+        roi: Box | None = None,
+    ) -> list[list[Instance]]:
+        """`predict` for several images at once; `boxes` holds a list for each."""
         chosen = self._chosen(category)
+        if isinstance(images, str | Path | Image.Image):
+            raise PosekitError(
+                "predict_batch takes a list. For one image, use predict."
+            )
+        if boxes is None:
+            frames = [_pixels(image) for image in images]
+            return self._search(frames, category, max_instances, min_match, roi)
         if len(chosen) > 1:
             raise PosekitError("The supports hold several categories. Pass category=.")
-        return self.answer(
-            [self.query(pixels, box, chosen[0].category.id) for box in boxes]
-        )
+        if len(boxes) != len(images):
+            raise PosekitError(
+                f"There are {len(images)} images, but boxes for {len(boxes)}."
+            )
+        queries = [
+            self.query(pixels, box, chosen[0].category.id)
+            for pixels, own in zip(map(_pixels, images), boxes, strict=True)
+            for box in own
+        ]
+        answers = iter(self.answer(queries))
+        return [[next(answers) for _ in own] for own in boxes]
 
     def query(
         self, image: np.ndarray, box: Sequence[float], category_id: int
     ) -> BoxQuery:
         """Cut out a box for `answer`. Any thread may do this."""
-        if len(box) != 4 or not np.isfinite(box).all():
-            raise PosekitError(f"A box is left, top, width and height, but got {box}.")
-        given = (float(box[0]), float(box[1]), float(box[2]), float(box[3]))
+        given = _as_box(box)
         cleaned = clean_box(given, image.shape[1], image.shape[0])
         if cleaned is None:
             raise PosekitError(f"The box {list(given)} covers none of the image.")
@@ -185,20 +213,18 @@ class KeypointPredictor:
             for target, own, query in zip(targets, found, queries, strict=True)
         ]
 
-    def search(
+    def _search(
         self,
         frames: Sequence[np.ndarray],
-        *,
-        category: int | str | None = None,
-        max_instances: int | Literal["auto"] = 1,
-        min_match: float | None = None,
-        region: Box | None = None,
+        category: int | str | None,
+        max_instances: int | Literal["auto"],
+        min_match: float | None,
+        roi: Box | None,
     ) -> list[list[Instance]]:
-        """The instances in each frame, or in its `region`, computed in batches."""
         most = MOST_INSTANCES if max_instances == "auto" else max_instances
         if not isinstance(most, int) or most < 1:
             raise PosekitError(f"max_instances is 'auto' or at least 1, not {most!r}.")
-        regions = [region_of(frame, region) for frame in frames]
+        regions = [region_of(frame, roi) for frame in frames]
         scout = self._searcher()
         found = Finder(scout.engine, most, min_match)(
             frames, regions, scout._chosen(category)
@@ -217,16 +243,23 @@ class KeypointPredictor:
         if self.engine.recipe.proposals == "fitted":
             return self
         if self._scout is None:
-            self._scout = KeypointPredictor.from_pretrained(device=self.engine.device)
-            self._scout._targets = {
+            try:
+                scout = KeypointPredictor.from_pretrained(device=self.engine.device)
+            except PosekitError as error:
+                raise PosekitError(
+                    "This run needs boxes, and the default model that would find them "
+                    f"did not load. Pass --boxes or --no-search. {error}"
+                ) from error
+            scout._targets = {
                 t.category.id: fit_target(
-                    self._scout.engine,
+                    scout.engine,
                     t.category,
                     t.shots,
                     _own(self._flip_pairs, t.category),
                 )
                 for t in self.targets
             }
+            self._scout = scout
         return self._scout
 
     def _chosen(self, category: int | str | None) -> list[Target]:
@@ -245,7 +278,7 @@ class KeypointPredictor:
 def region_of(frame: np.ndarray, region: Box | None) -> Box:
     """The part of `region` that lies in the frame; by default all of the frame."""
     height, width = frame.shape[:2]
-    x, y, w, h = region or (0, 0, width, height)
+    x, y, w, h = (0, 0, width, height) if region is None else _as_box(region)
     left, top = max(x, 0), max(y, 0)
     w, h = min(x + w, width) - left, min(y + h, height) - top
     if w <= 0 or h <= 0:
@@ -253,6 +286,16 @@ def region_of(frame: np.ndarray, region: Box | None) -> Box:
             f"The region {region} is outside the {width} x {height} image."
         )
     return left, top, w, h
+
+
+def _as_box(box: Sequence[float]) -> Box:
+    try:
+        left, top, width, height = map(float, box)
+    except (TypeError, ValueError):
+        left = top = width = height = np.nan
+    if not np.isfinite([left, top, width, height]).all():
+        raise PosekitError(f"A box is left, top, width and height, but got {box}.")
+    return left, top, width, height
 
 
 def _own(pairs: FlipPairs, category: Category) -> FlipPairs:
@@ -263,11 +306,12 @@ def _pixels(image: Picture) -> np.ndarray:
     if isinstance(image, str | Path):
         return read_image(image)
     if isinstance(image, Image.Image):
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        return upright_rgb(image)
     if (
         not isinstance(image, np.ndarray)
         or image.dtype != np.uint8
         or image.shape[2:] != (3,)
+        or not image.size
     ):
         got = f"{getattr(image, 'dtype', type(image))} {getattr(image, 'shape', '')}"
         raise PosekitError(f"An image is uint8 RGB of shape (H, W, 3), but got {got}.")

@@ -1,9 +1,12 @@
 """How well the supports predict each other, and which of them disagree."""
 
+import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 
+from posekit.gencape.examples import Example
 from posekit.gencape.target import Target
 from posekit.poses import Category
 
@@ -21,12 +24,15 @@ class SupportCheck:
         pixels: (S, K) the same in pixels.
         suspects: The supports that disagree with the others: each one's image, and
             the keypoints in question.
+        misspelt: Names that look like a typing slip: the image, the name that only it
+            has, and the name that only it lacks.
     """
 
     category: Category
     errors: np.ndarray
     pixels: np.ndarray
     suspects: list[tuple[str, list[str]]]
+    misspelt: list[tuple[str, str, str]]
 
     def by_keypoint(self) -> list[tuple[str, float, float]]:
         """Each measured keypoint's name and mean error, in pixels and % of the box."""
@@ -63,7 +69,33 @@ def check_supports(target: Target) -> SupportCheck | None:
         # A far miss blames the label only where the model is sure and usually right.
         odd = (errors[index] > far) & sure[index]
         if odd.any():
-            frame = "" if shot.image.frame is None else f", frame {shot.image.frame}"
             names = [target.category.keypoint_names[k] for k in np.flatnonzero(odd)]
-            suspects.append((shot.image.file_name + frame, names))
-    return SupportCheck(target.category, errors, np.array(pixels), suspects)
+            suspects.append((_name(shot), names))
+    return SupportCheck(
+        target.category, errors, np.array(pixels), suspects, _misspelt(target)
+    )
+
+
+def _misspelt(target: Target) -> list[tuple[str, str, str]]:
+    """In labelme a name is typed each time, and a slip makes a new keypoint."""
+    names = np.array(target.category.keypoint_names)
+    labelled = np.array([shot.instance.labelled for shot in target.shots])
+    uses = labelled.sum(axis=0)
+    slips = []
+    for shot, own in zip(target.shots, labelled, strict=True):
+        lacking = names[~own & (uses == len(labelled) - 1)].tolist()
+        for name in names[own & (uses == 1)].tolist():
+            # Left and right, and numbers, tell real keypoints apart by one letter.
+            others = [n for n in lacking if _stem(n) != _stem(name)]
+            for meant in get_close_matches(name, others, n=1, cutoff=0.7):
+                slips.append((_name(shot), name, meant))
+    return slips
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"left|right|\d|^[lr](?=[_ ])|[lr]$", "", name.lower())
+
+
+def _name(shot: Example) -> str:
+    frame = shot.image.frame
+    return shot.image.file_name + ("" if frame is None else f", frame {frame}")

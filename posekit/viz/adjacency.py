@@ -1,7 +1,6 @@
 """The learned graphs as a figure, after the paper's Figures 3, 8 and 9."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from posekit.errors import PosekitError
 from posekit.files import atomic_path
-from posekit.poses import Category, Instance
+from posekit.formats.adjacency import Explanation, Picture
 from posekit.poses.crop import Crop
 from posekit.viz.overlay import colour
 
@@ -18,23 +17,6 @@ _MOST_NAMES = 70
 _PICTURE = 512
 
 Edge = tuple[int, int, float]
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    pixels: np.ndarray
-    instance: Instance
-
-
-@dataclass(frozen=True)
-class Row:
-    """One query, with a graph (K, K) for each decoder layer."""
-
-    category: Category
-    support: Picture
-    query: Picture
-    graphs: np.ndarray
 
 
 def check_figure_path(path: Path) -> None:
@@ -54,7 +36,9 @@ def strongest_edges(graph: np.ndarray, count: int) -> list[Edge]:
     ]
 
 
-def write_figure(rows: Sequence[Row], path: Path, edges: int | None = None) -> None:
+def write_figure(
+    rows: Sequence[Explanation], path: Path, edges: int | None = None
+) -> None:
     """One row per query. `edges` is how many to draw; by default one per keypoint."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -85,20 +69,6 @@ def write_figure(rows: Sequence[Row], path: Path, edges: int | None = None) -> N
             figure.savefig(scratch, dpi=110)
 
 
-def write_matrices(rows: Sequence[Row], path: Path) -> None:
-    """For query number i: `adjacency_i` (L, K, K), `keypoints_i` and `points_i`."""
-    arrays: dict[str, Any] = {
-        "format_version": 1,
-        "images": [row.query.name for row in rows],
-    }
-    for number, row in enumerate(rows):
-        arrays[f"adjacency_{number}"] = row.graphs
-        arrays[f"keypoints_{number}"] = row.category.keypoint_names
-        arrays[f"points_{number}"] = row.query.instance.points
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, **arrays)
-
-
 def _picture(axis: Any, title: str, picture: Picture, edges: list[Edge] | None) -> None:
     instance = picture.instance
     crop = Crop.around(instance.box_or_extent() or (0, 0, 1, 1))
@@ -126,7 +96,7 @@ def _picture(axis: Any, title: str, picture: Picture, edges: list[Edge] | None) 
     )
 
 
-def _matrices(figure: Any, axes: Sequence[Any], row: Row) -> None:
+def _matrices(figure: Any, axes: Sequence[Any], row: Explanation) -> None:
     names = row.category.keypoint_names
     ticks = range(0, len(names), -(-len(names) // _MOST_NAMES))
     labels = [names[k][:18] for k in ticks]

@@ -28,6 +28,8 @@ def draw_instances(
     by_id = {category.id: category for category in categories}
     unit = max(max(canvas.shape[:2]) / 700, 0.8)
     line = max(round(unit), 1)
+    for instance in instances:  # First, so that no caption hides a point.
+        _draw_box(canvas, instance, by_id[instance.category_id], unit)
     for instance in instances:
         category, labelled = by_id[instance.category_id], instance.labelled
         points = [
@@ -45,7 +47,7 @@ def draw_instances(
                     _SHIFT,
                 )
         size = max(instance.box[2:]) if instance.box else 700 * unit
-        radius = np.clip(size / 12 / len(points) ** 0.5, 2 * unit, 5 * unit) * 2**_SHIFT
+        radius = np.clip(size / 16 / len(points) ** 0.5, 2 * unit, 5 * unit) * 2**_SHIFT
         for k in np.flatnonzero(labelled).tolist():
             sure = instance.scores is None or instance.scores[k] >= DOUBTFUL
             for ink, width in (
@@ -55,7 +57,6 @@ def draw_instances(
                 cv2.circle(
                     canvas, points[k], int(radius), ink, width, cv2.LINE_AA, _SHIFT
                 )
-        _draw_box(canvas, instance, category, unit)
     return canvas
 
 

@@ -1,6 +1,6 @@
 """Writing a job's pictures: overlays, overlay videos and the report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 
 from posekit.formats.images import write_image
 from posekit.formats.paths import UniqueNames
-from posekit.formats.video import VideoWriter, is_video, video_info
+from posekit.formats.video import VideoWriter, is_video
 from posekit.poses import Category, ImageEntry
 from posekit.progress import progress_bar
 from posekit.viz.overlay import draw_instances
@@ -21,14 +21,16 @@ def write_pictures(
     total: int,
     categories: Sequence[Category],
     *,
+    frame_rate: Callable[[ImageEntry], float],
     overlay: Path | None = None,
     report: Path | None = None,
-    every: int = 1,
 ) -> None:
     """Draw each image to a JPEG in `overlay`, and each video to an MP4 there.
 
+    Their names end in "_overlay", so that none replaces a photograph.
+
     Args:
-        every: The step between a video's frames, which keeps its overlay in real time.
+        frame_rate: Gives the rate for the overlay of an entry's video.
     """
     names = UniqueNames()
     with ExitStack() as stack:
@@ -37,18 +39,18 @@ def write_pictures(
         for name, group in groupby(pictures, lambda picture: picture[0].file_name):
             with ExitStack() as per_file:
                 video = None
-                if overlay and is_video(name):
-                    fps = video_info(name).fps / every if Path(name).exists() else 30
-                    path = overlay / f"{names.stem(name)}_overlay.mp4"
-                    video = per_file.enter_context(VideoWriter(path, fps))
                 for entry, pixels in group:
                     if page:
                         page.add(entry, pixels)
-                    if video:
-                        video.write(draw_instances(pixels, entry.instances, categories))
-                    elif overlay:
+                    if overlay:
                         drawn = draw_instances(pixels, entry.instances, categories)
-                        write_image(
-                            overlay / f"{names.stem(name, entry.frame)}.jpg", drawn
-                        )
+                        if video is None and is_video(name):
+                            path = overlay / f"{names.stem(name)}_overlay.mp4"
+                            writer = VideoWriter(path, frame_rate(entry))
+                            video = per_file.enter_context(writer)
+                        if video:
+                            video.write(drawn)
+                        else:
+                            stem = names.stem(name, entry.frame)
+                            write_image(overlay / f"{stem}_overlay.jpg", drawn)
                     bar.update()

@@ -51,3 +51,20 @@ def test_only_people_become_poses(posekit, dataset, save, tmp_path):
     assert refused.code == 2
     assert "'mouse' has 3 keypoints" in refused.err
     assert not (tmp_path / "p.json").exists()
+
+
+def test_images_that_disagree_with_their_labels_are_named(
+    posekit, dataset, save, picture, tmp_path
+):
+    picture("a.png", (100, 200))
+    save("b.png", "not an image")
+    outcome = posekit("convert", save("in.json", dataset), tmp_path / "out.xml")
+    assert "a.png is 100 x 200" in outcome.err and "b.png is damaged" in outcome.err
+    assert outcome.code == 0 and (tmp_path / "out.xml").exists()
+
+
+def test_only_images_are_copied_into_a_dataset(posekit, dataset, save, tmp_path):
+    dataset["images"][0]["file_name"] = str(save("private.txt", "private"))
+    outcome = posekit("convert", save("in.json", dataset), tmp_path / "out/data.yaml")
+    assert outcome.code == 2 and "private.txt is damaged, or is not" in outcome.err
+    assert not [path for path in tmp_path.glob("out/**/*") if path.is_file()]

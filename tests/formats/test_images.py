@@ -163,3 +163,17 @@ def test_output_stems_are_safe_and_distinct():
         "b_c_",
         "é" * 100,
     ]
+
+
+def test_a_turned_grey_tiff_is_not_scrambled(tmp_path):
+    Image.fromarray(STORED[6][..., 0]).save(tmp_path / "a.tif", tiffinfo={274: 6})
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), UPRIGHT)
+
+
+def test_16_bit_colour_in_separate_planes_is_refused(tmp_path):
+    tifffile = pytest.importorskip("tifffile")
+    planes = UPRIGHT.astype(np.uint16).transpose(2, 0, 1)
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate")
+    with pytest.raises(PosekitError, match="separate planes"):
+        read_image(path)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from posekit import KeypointPredictor, PosekitError
 from posekit.formats import LABEL_FORMATS, read_labels
-from posekit.formats.video import VideoWriter, video_info
+from posekit.formats.video import VideoWriter, count_frames, video_info
 
 
 @pytest.fixture
@@ -235,8 +235,8 @@ def test_a_video_gets_tracks_a_table_an_overlay_and_frames(
     assert rows[3][1:4] == ["x", "y", "likelihood"] and [
         row[0] for row in rows[4:]
     ] == list("0246")
-    drawn = video_info(tmp_path / "drawn/clip_overlay.mp4")
-    assert (drawn.frames, drawn.fps) == (4, 5)
+    drawn = tmp_path / "drawn/clip_overlay.mp4"
+    assert (count_frames(drawn)[0], video_info(drawn).fps) == (4, 5)
     assert (
         read_labels(tmp_path / "found.json")
         .images[1]
@@ -258,7 +258,7 @@ def test_labels_and_inputs_are_never_replaced(predict, cards, supports, tmp_path
     )
     folder = cards.parent / "images"
     assert (
-        "could replace the inputs"
+        "mix them with the inputs"
         in predict(folder, "--overlay", folder, "--overwrite", code=2).err
     )
 
@@ -270,6 +270,11 @@ def test_labels_and_inputs_are_never_replaced(predict, cards, supports, tmp_path
         (["nowhere.jpg"], "nowhere.jpg does not exist"),
         (["--roi", "1,2,3"], "LEFT,TOP,WIDTH,HEIGHT"),
         (["--max-instances", "0"], "'auto' or a number"),
+        (["--no-search", "--max-instances", "2"], "steer the search"),
+        (["--boxes", "boxes.json", "--every", "2"], "drop --every"),
+        (["--table", "a.csv", "--report", "a.csv"], "different names"),
+        (["--table", "."], "is a folder"),
+        (["--overlay", __file__], "not a writable folder"),
     ],
 )
 def test_refusals(predict, tmp_path, arguments, cause):

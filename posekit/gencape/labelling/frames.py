@@ -1,13 +1,14 @@
-"""Saving pictures as files of their own, for a labelling tool to open."""
+"""Giving a job's pictures files that labels can refer to."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from posekit.files import write_bytes
+from posekit.formats.embedded import is_container
 from posekit.formats.export import MappedEntries
-from posekit.formats.images import write_image
 from posekit.formats.paths import UniqueNames
+from posekit.formats.stills import png_bytes, save_still
+from posekit.formats.video import is_video
 from posekit.gencape.labelling.sources import Source
 from posekit.poses import ImageEntry
 
@@ -18,16 +19,14 @@ def save_frames(
     """Write video frames as PNG and copy image files; returns the path of each."""
     names, paths = UniqueNames(), []
     for entry, read in zip(entries, source.readers(entries), strict=True):
-        stem = names.stem(entry.file_name, entry.frame)
-        if entry.frame is None:
-            original = (
-                source.finder.path(entry) if source.finder else Path(entry.file_name)
-            )
-            paths.append(folder / (stem + original.suffix))
-            write_bytes(paths[-1], original.read_bytes())
+        original = source.path(entry)
+        if is_video(original) or is_container(original):
+            name = names.stem(entry.file_name, entry.frame) + ".png"
+            data = png_bytes(read())
         else:
-            paths.append(folder / f"{stem}.png")
-            write_image(paths[-1], read())
+            name = names.stem(entry.file_name) + original.suffix
+            data = original.read_bytes()
+        paths.append(save_still(data, folder / name, names))
     return paths
 
 
@@ -38,7 +37,7 @@ def located(
     if folder is not None:
         paths = save_frames(source, entries, folder)
     elif source.finder is not None:
-        paths = [source.finder.path(entry) for entry in entries]
+        paths = [source.path(entry) for entry in entries]
     else:
         return entries
     return MappedEntries(

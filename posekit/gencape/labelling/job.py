@@ -3,22 +3,21 @@
 import hashlib
 import logging
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count, groupby
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from posekit.errors import PosekitError
 from posekit.files import locked
-from posekit.gencape.labelling.sources import Item, Source
+from posekit.gencape.labelling.plan import Plan
+from posekit.gencape.labelling.polish import polished
+from posekit.gencape.labelling.sources import Item, stamp_of
 from posekit.gencape.labelling.spool import Place, Spool, SpooledEntries
-from posekit.gencape.labelling.tracks import smoothed, tracked
 from posekit.gencape.predictor import BoxQuery, KeypointPredictor, region_of
-from posekit.poses import Box, Category, ImageEntry, Instance
+from posekit.poses import ImageEntry, Instance
 from posekit.progress import progress_bar
 from posekit.runtime import processes
 from posekit.runtime.prefetch import batched, prefetched
@@ -27,18 +26,6 @@ logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _FRAMES_SEARCHED_AT_ONCE = 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobSettings:
-    """The options of `posekit predict` with the same names."""
-
-    search: bool = True
-    max_instances: int | Literal["auto"] = 1
-    min_match: float | None = None
-    roi: Box | None = None
-    min_score: float = 0.0
-    smooth: int = 0
 
 
 @dataclass
@@ -51,22 +38,12 @@ class _Loaded:
 
 
 class Job:
-    """Labels `source`.
+    """Labels a plan's pictures, and collects a line for each that it had to skip."""
 
-    Args:
-        box_categories: The supports' category for each category id of a box file.
-    """
-
-    def __init__(
-        self,
-        predictor: KeypointPredictor,
-        source: Source,
-        settings: JobSettings,
-        box_categories: dict[int, Category] | None = None,
-    ) -> None:
-        self.predictor, self.source, self.settings = predictor, source, settings
-        self.box_categories = box_categories
-        self.searching = settings.search and box_categories is None
+    def __init__(self, predictor: KeypointPredictor, plan: Plan) -> None:
+        self.predictor, self.source = predictor, plan.source
+        self.settings, self.searching = plan.settings, plan.searching
+        self.box_categories = plan.box_categories
         self.skipped: dict[str, None] = {}
 
     @contextmanager
@@ -108,20 +85,27 @@ class Job:
                 if key in done
             ]
             if found:
-                final = Spool(folder / "final.lines")
-                final.path.unlink(missing_ok=True)
-                entries = SpooledEntries([place for _, place in found])
-                numbered = (
-                    replace(e, id=item.entry.id)
-                    for e, (item, _) in zip(entries, found, strict=True)
-                )
-                batches = batched((("", e) for e in self._polished(numbered)), 256)
-                yield SpooledEntries(
-                    [place for batch in batches for place in final.append(batch)]
-                )
+                yield self._final(found, Spool(folder / "final.lines"))
         shutil.rmtree(folder, ignore_errors=True)
         if not found:
             raise PosekitError(f"No image could be read. {next(iter(self.skipped))}")
+
+    def _final(self, found: list[tuple[Item, Place]], spool: Spool) -> SpooledEntries:
+        """The results in order, numbered and polished."""
+        entries = SpooledEntries([place for _, place in found])
+        most = self.settings.max_instances
+        results = polished(
+            (
+                replace(e, id=i.entry.id)
+                for e, (i, _) in zip(entries, found, strict=True)
+            ),
+            most=None if self.box_categories or most == "auto" else int(most),
+            smooth=self.settings.smooth,
+            min_score=self.settings.min_score,
+        )
+        spool.path.unlink(missing_ok=True)
+        batches = batched((("", entry) for entry in results), 256)
+        return SpooledEntries([p for batch in batches for p in spool.append(batch)])
 
     def _finished(self, folder: Path) -> dict[str, Place]:
         spools = sorted(folder.glob("part-*.lines"))
@@ -132,7 +116,7 @@ class Job:
     def _fingerprint(self) -> str:
         """Changes with all that a picture's result depends on, but the picture."""
         engine = self.predictor.engine
-        settings = replace(self.settings, min_score=0.0, smooth=0)
+        settings = replace(self.settings, min_score=0.0, every=1, smooth=0)
         parts = (
             _FORMAT_VERSION,
             settings,
@@ -146,9 +130,9 @@ class Job:
         for target in self.predictor.targets:
             digest.update(target.support.shape.cpu().numpy().tobytes())
             for shot in target.shots:
-                digest.update(
-                    repr((shot.image.file_name, shot.image.frame, shot.box)).encode()
-                )
+                stamp = stamp_of(shot.finder.find(shot.image))
+                place = shot.image.file_name, shot.image.frame, shot.box, stamp
+                digest.update(repr(place).encode())
                 digest.update(
                     shot.instance.points.tobytes() + shot.instance.visibility.tobytes()
                 )
@@ -209,11 +193,11 @@ class Job:
 
     def _answer(self, pictures: list[_Loaded]) -> list[ImageEntry]:
         if self.searching:
-            found = self.predictor.search(
+            found = self.predictor.predict_batch(
                 [picture.frame for picture in pictures if picture.frame is not None],
                 max_instances=self.settings.max_instances,
                 min_match=self.settings.min_match,
-                region=self.settings.roi,
+                roi=self.settings.roi,
             )
         else:
             answers = iter(
@@ -223,50 +207,14 @@ class Job:
         for picture, instances in zip(pictures, found, strict=True):
             for box, instance in zip(picture.boxes, instances, strict=False):
                 instance.id, instance.category_id = box.id, box.category_id
-                instance.track_id, instance.crowd, instance.area = (
-                    box.track_id,
-                    box.crowd,
-                    box.area,
-                )
+                instance.track_id, instance.crowd = box.track_id, box.crowd
         return [
             replace(p.entry, instances=own)
             for p, own in zip(pictures, found, strict=True)
         ]
 
-    def _polished(self, entries: Iterable[ImageEntry]) -> Iterator[ImageEntry]:
-        """Add tracks and ids, smooth, and unlabel the doubtful points."""
-        settings, numbers = self.settings, count(1)
-        most = (
-            settings.max_instances if isinstance(settings.max_instances, int) else None
-        )
-        for video, group in groupby(
-            entries, lambda e: e.frame is not None and e.file_name
-        ):
-            frames: Iterable[ImageEntry] = group
-            if video:
-                frames = tracked(frames, None if self.box_categories else most)
-                frames = (
-                    smoothed(frames, settings.smooth) if settings.smooth else frames
-                )
-            for entry in frames:
-                # Copies, since the tracker still holds the instances.
-                instances = [
-                    _trusted(instance, settings.min_score)
-                    for instance in entry.instances
-                ]
-                for instance in instances:
-                    instance.id = next(numbers) if instance.id is None else instance.id
-                yield replace(entry, instances=instances)
-
-
-def _trusted(instance: Instance, min_score: float) -> Instance:
-    assert instance.scores is not None
-    return replace(
-        instance, visibility=instance.visibility * (instance.scores >= min_score)
-    )
-
 
 def _key(fingerprint: str, item: Item) -> str:
-    boxes = [(box.id, box.category_id, box.box) for box in item.entry.instances]
+    boxes = [(b.id, b.category_id, b.track_id, b.box) for b in item.entry.instances]
     text = ascii((fingerprint, item.name, item.stamp, boxes))
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

@@ -1,7 +1,8 @@
 """The pictures of a job: image files, the frames of videos, or a box file's images."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -9,10 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from posekit.errors import PosekitError
-from posekit.formats.images import ImageFinder, list_images, read_image
-from posekit.formats.video import is_video, read_frames, video_info
-from posekit.poses import Category, ImageEntry, LabelSet
+from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder, read_image
+from posekit.formats.paths import walk_files
+from posekit.formats.video import (
+    VIDEO_SUFFIXES,
+    count_frames,
+    is_video,
+    read_frames,
+    video_info,
+)
+from posekit.poses import ImageEntry
 from posekit.runtime.prefetch import prefetched
+
+logger = logging.getLogger(__name__)
+
+# Pictures that posekit cannot decode, which must not go unnoticed in a folder.
+_UNREADABLE = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2"})
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,6 @@ class Item:
 
     entry: ImageEntry
     stamp: str
-    """The file's size and time, by which a resumed job sees that it has changed."""
 
     @property
     def name(self) -> str:
@@ -41,6 +53,17 @@ class Source:
         if self.finder is not None:
             return self.finder.load(entry)
         return read_image(entry.file_name)
+
+    def path(self, entry: ImageEntry) -> Path:
+        """The file that holds the entry's picture: for a frame, its video."""
+        return self.finder.path(entry) if self.finder else Path(entry.file_name)
+
+    def frame_rate(self, entry: ImageEntry) -> float:
+        """The rate that plays the chosen frames of this entry's video in real time."""
+        own = (i.entry for i in self.items if i.entry.file_name == entry.file_name)
+        steps = np.diff(np.unique([other.frame or 0 for other in own]))
+        step = float(np.median(steps)) if len(steps) else 1
+        return video_info(self.path(entry)).fps / step
 
     def pictures(
         self, entries: Sequence[ImageEntry]
@@ -69,30 +92,22 @@ class Source:
 
 
 def list_inputs(
-    inputs: Sequence[Path], every: int = 1, leave_out: Sequence[Path | None] = ()
+    inputs: Sequence[Path], every: int = 1, leave_out: Sequence[Path] = ()
 ) -> Source:
     """Images, folders of them, and every `every`-th frame of videos.
 
     Args:
         leave_out: The job's own output folders, which may lie inside an input.
     """
-    outputs = [folder.resolve() for folder in leave_out if folder]
+    outputs = [folder.resolve() for folder in leave_out]
     source, seen = Source([], []), set()
     for given in inputs:
         if not given.exists():
             raise PosekitError(f"{given} does not exist.")
-        _refuse_among(given, outputs)
-        paths = [given]
-        if given.is_dir():
-            paths = [
-                p
-                for p in list_images(given)
-                if not any(map(p.resolve().is_relative_to, outputs))
-            ]
-            if not paths:
-                raise PosekitError(
-                    f"{given} holds no images. Name a video by its file."
-                )
+        refuse_among(given, outputs)
+        paths = (
+            _list_folder(given, outputs, source.skipped) if given.is_dir() else [given]
+        )
         for path in paths:
             if path.absolute() not in seen:
                 seen.add(path.absolute())
@@ -106,103 +121,61 @@ def list_inputs(
     return source
 
 
-def list_boxes(
-    boxes: LabelSet,
-    categories: Sequence[Category],
-    inputs: Sequence[Path],
-    images: Path | None,
-    outputs: Sequence[Path | None] = (),
-) -> tuple[Source, dict[int, Category]]:
-    """A box file's images, and the supports' category for each of its category ids.
-
-    A folder among `inputs` is where the images lie; files narrow the job to themselves.
-    """
-    for given in inputs:
-        if not given.exists():
-            raise PosekitError(f"{given} does not exist.")
-    folders = [images, *(given if given.is_dir() else given.parent for given in inputs)]
-    finder = max(
-        (ImageFinder(boxes, folder) for folder in dict.fromkeys(folders)),
-        key=lambda finder: sum(map(finder.exists, boxes.images[:100])),
-    )
-    named = (
-        {given.resolve() for given in inputs}
-        if all(p.is_file() for p in inputs)
-        else set()
-    )
-    matched = _match_categories(boxes, categories)
-    taken = [folder.resolve() for folder in outputs if folder]
-    source, unmatched = Source([], [], finder), set()
-    for entry in boxes.images:
-        path = finder.find(entry)
-        if named and (path is None or path.resolve() not in named):
-            continue
-        if path is not None:
-            _refuse_among(path, taken)
-        unmatched |= {i.category_id for i in entry.instances} - matched.keys()
-        kept = [
-            instance for instance in entry.instances if instance.category_id in matched
-        ]
-        source.items.append(Item(replace(entry, instances=kept), _stamp(path)))
-    if not source.items:
-        raise PosekitError(f"{boxes.name} lists none of the images given.")
-    source.skipped = [
-        f"The boxes of '{boxes.category(i).name}', which the supports do not show."
-        for i in sorted(unmatched)
+def _list_folder(folder: Path, outputs: list[Path], skipped: list[str]) -> list[Path]:
+    """The folder's images or, if it has none, its videos."""
+    found = [
+        path
+        for path in walk_files(folder, IMAGE_SUFFIXES | VIDEO_SUFFIXES | _UNREADABLE)
+        if not any(map(path.resolve().is_relative_to, outputs))
     ]
-    return source, matched
+    if not found:
+        raise PosekitError(f"{folder} holds no images or videos.")
+    images = [path for path in found if path.suffix.lower() in IMAGE_SUFFIXES]
+    videos = [path for path in found if is_video(path)]
+    others = [path for path in found if path.suffix.lower() in _UNREADABLE]
+    skipped += [f"posekit cannot decode {path}. Save it as JPEG." for path in others]
+    if not images and not others:
+        return videos
+    if videos:  # A phone's clips would swamp its photographs.
+        logger.warning(
+            "Left out %d video(s) among the images, such as %s. Name them as inputs.",
+            *(len(videos), videos[0]),
+        )
+    return images
 
 
-def _match_categories(
-    boxes: LabelSet, categories: Sequence[Category]
-) -> dict[int, Category]:
-    """Pair by name; failing all names, by id; failing that, the only two."""
-    used = [
-        boxes.category(i) for i in sorted({i.category_id for _, i in boxes.instances()})
-    ]
-    if not used:
-        raise PosekitError(f"{boxes.name} holds no boxes.")
-    by_name = {}
-    for own in used:
-        if alike := [c for c in categories if c.name.casefold() == own.name.casefold()]:
-            by_name[own.id] = next((c for c in alike if c.id == own.id), alike[0])
-    by_id = {own.id: c for own in used for c in categories if c.id == own.id}
-    lone = {used[0].id: categories[0]} if len(used) == len(categories) == 1 else {}
-    if matched := by_name or by_id or lone:
-        return matched
-    raise PosekitError(
-        f"{boxes.name} has boxes of {', '.join(c.name for c in used)}, but the "
-        "supports "
-        f"show {', '.join(c.name for c in categories)}. "
-        "Give the categories the same names."
-    )
-
-
-def _refuse_among(given: Path, outputs: list[Path]) -> None:
+def refuse_among(given: Path, outputs: list[Path]) -> None:
+    """Refuse to write pictures where the next job would take them for inputs."""
     folder = given if given.is_dir() else given.parent
     if outputs and not is_video(given) and folder.resolve() in outputs:
         raise PosekitError(
-            f"Writing pictures into {folder} could replace the inputs there. "
+            f"Writing pictures into {folder} would mix them with the inputs there. "
             "Choose another folder."
         )
 
 
 def _add(source: Source, path: Path, every: int) -> None:
+    if str(path).encode(errors="replace").decode() != str(path):
+        # No label format could refer to it.
+        source.skipped.append(f"The name {path} is not UTF-8. Rename it.")
+        return
     frames: Sequence[int | None] = [None]
     if is_video(path):
         try:
-            frames = range(0, video_info(path).frames, every)
+            count, problem = count_frames(path)
         except PosekitError as error:
-            source.skipped.append(str(error))
-            return
-    stamp = _stamp(path)
+            count, problem = 0, str(error)
+        frames = range(0, count, every)
+        source.skipped += [problem] if problem else []
+    stamp = stamp_of(path)
     for frame in frames:
         source.items.append(
             Item(ImageEntry(len(source.items) + 1, str(path), frame=frame), stamp)
         )
 
 
-def _stamp(path: Path | None) -> str:
+def stamp_of(path: Path | None) -> str:
+    """The file's size and time, by which a resumed job sees that it has changed."""
     if path is None or not path.exists():
         return ""
     status = path.stat()
@@ -218,7 +191,7 @@ def _frame_readers(video: str, wanted: list[int]) -> Iterator[Callable[[], np.nd
         except PosekitError as error:
             pixels, failure = None, str(error)
         yield partial(
-            _given, pixels, failure or f"{video} has fewer frames than it declares."
+            _given, pixels, failure or f"{video} has frames that cannot be decoded."
         )
 
 

@@ -36,23 +36,20 @@ def suggest(
     entries = entries[:: math.ceil(len(entries) / max(MOST_CANDIDATES, count))]
     descriptors, skipped = _describe(engine, source.readers(entries), len(entries))
     entries = [entries[index] for index in descriptors]
+    if not entries:
+        raise PosekitError(f"No image could be read. {skipped[0]}")
     if count > len(entries):
         raise PosekitError(
             f"--count is {count}, but there are only {len(entries)} readable pictures."
         )
     pool = torch.stack(list(descriptors.values()))
+    skipped = list(dict.fromkeys([*source.skipped, *skipped]))
     if not with_supports:
-        return [entries[i] for i in pick(pool, pool[:0], count)], [
-            *source.skipped,
-            *skipped,
-        ]
+        return [entries[i] for i in pick(pool, pool[:0], count)], skipped
 
     shots = {shot.image: shot for target in predictor.targets for shot in target.shots}
-    labelled = torch.stack(
-        list(
-            _describe(engine, [s.load for s in shots.values()], len(shots))[0].values()
-        )
-    )
+    known, _ = _describe(engine, [shot.load for shot in shots.values()], len(shots))
+    labelled = torch.stack(list(known.values()))
     # Predicting costs several passes, so only a varied shortlist is asked.
     shortlist = sorted(pick(pool, labelled, min(_SHORTLIST * count, len(pool))))
     doubt = torch.zeros(len(pool))
@@ -65,7 +62,7 @@ def suggest(
             bar.update()
     nearest = _similarity(pool, labelled)[: len(pool)][:, shortlist].argmax(dim=1)
     chosen = pick(pool, labelled, count, doubt[shortlist][nearest])
-    return [entries[i] for i in chosen], [*source.skipped, *skipped]
+    return [entries[i] for i in chosen], skipped
 
 
 def save_suggestions(source: Source, chosen: list[ImageEntry], folder: Path) -> None:

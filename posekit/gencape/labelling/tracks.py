@@ -42,6 +42,9 @@ def tracked(frames: Iterable[ImageEntry], most: int | None) -> Iterator[ImageEnt
     """
     numbers, tracks = count(1), list[_Track]()
     for time, frame in enumerate(frames):
+        if all(instance.track_id is not None for instance in frame.instances):
+            yield frame  # A box file's own tracks.
+            continue
         tracks = [t for t in tracks if most is not None or time - t.time <= _PATIENCE]
         for category in sorted({instance.category_id for instance in frame.instances}):
             instances = [i for i in frame.instances if i.category_id == category]

@@ -84,7 +84,7 @@ def measure(name: str, out: Path) -> dict:
         ready = time.process_time()
         posekit(
             *("generate", "--pose", poses, *models, *SAMPLING, *row.flags),
-            *("--out", out / name),
+            *("--out", out / name, "--overwrite"),
         )
         seconds = {"train": ready - start, "generate": time.process_time() - ready}
         figures = score.score(poses, out / name) | {"cpu_seconds": seconds}

@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from posekit.people import defaults
+
 from . import console, options
+from .estimate import Detector, Estimator
 
 commands = typer.Typer()
 
@@ -18,7 +21,9 @@ Size = Annotated[
 
 @commands.command(epilog="Example: posekit draw pose.json --numbers --out pose.png")
 def draw(
-    pose: Annotated[Path, Argument(help="A pose file or a COCO dataset.")],
+    pose: Annotated[
+        Path, Argument(help="A pose file, a COCO dataset or a photograph.")
+    ],
     out: Annotated[
         Path | None, Option(help="A PNG, or a folder for several frames.")
     ] = None,
@@ -30,14 +35,19 @@ def draw(
         Literal["openpose", "xinsir"],
         Option(help="xinsir draws the thicker sticks of that SDXL ControlNet."),
     ] = "openpose",
+    detector: Detector = defaults.DETECTOR,
+    estimator: Estimator = defaults.ESTIMATOR,
+    device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw poses as the skeleton picture that OpenPose ControlNets take."""
-    from posekit.controlpose.outputs import plan_outputs, write_drawings
+    from posekit.controlpose.jobs import write_drawings
+    from posekit.controlpose.outputs import plan_drawings
     from posekit.controlpose.shots import parse_size
     from posekit.controlpose.sources import load_poses
 
-    canvas, poses = parse_size(size), load_poses(pose)
-    outputs = plan_outputs(poses, out, overwrite=overwrite)
+    canvas = parse_size(size)
+    poses = load_poses(pose, detector=detector, estimator=estimator, device=device)
+    outputs = plan_drawings(poses, out, overwrite=overwrite)
     write_drawings(poses, outputs, canvas, sticks, numbers)
     console.say(outputs.summary)

@@ -39,19 +39,22 @@ def estimate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Get the poses of the people in photographs or a video."""
-    from posekit.files import refuse_overwrite
+    from posekit.files import refuse_overwrite, refuse_same_file
     from posekit.formats import write_poses
+    from posekit.formats.writing import check_writable
     from posekit.people.media import estimate_media, list_media
 
-    refuse_overwrite(out, overwrite)
     files = list_media(inputs)
+    refuse_same_file(files, [out])
+    check_writable(out)
+    refuse_overwrite(out, overwrite)
 
     from posekit.people.estimator import PoseEstimator
 
     model = PoseEstimator.from_pretrained(
         detector=detector, estimator=estimator, device=device, min_score=min_score
     )
-    poses, skipped = estimate_media(model, files, every)
+    poses, skipped = estimate_media(model, files, every, out.parent)
     write_poses(poses, out, to)
     people = sum(len(image.instances) for image in poses.images)
     console.say(f"Wrote {out}. Images: {len(poses.images):,}. People: {people:,}.")

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from posekit.errors import PosekitError
 from posekit.people import defaults
 from posekit.runtime.processes import is_main
 
@@ -59,7 +58,7 @@ def controlpose(
     estimator: Estimator = defaults.ESTIMATOR,
     clip: Annotated[
         str, typer.Option(help="The CLIP model: a hub id or a folder.")
-    ] = "openai/clip-vit-base-patch16",
+    ] = defaults.CLIP,
     inception: Annotated[
         Path | None,
         typer.Option(help="torch-fidelity's Inception weights, if offline."),
@@ -69,13 +68,15 @@ def controlpose(
     """Score generated images for pose, head count, realism and caption."""
     from posekit.controlpose.evaluation import evaluate
     from posekit.datasets.prepared import labels_file
-    from posekit.files import write_json
+    from posekit.files import refuse_same_file, write_json
     from posekit.formats import read_poses
+    from posekit.formats.writing import check_writable
     from posekit.metrics.judges import JudgeConfig
 
     data = labels_file(data, "val")
-    if json and json.resolve() in (p.resolve() for p in (data, detections) if p):
-        raise PosekitError(f"--json {json} would replace an input. Name another file.")
+    refuse_same_file([data, detections], [json])
+    if json:
+        check_writable(json)
     figures, skipped = evaluate(
         read_poses(data, images),
         JudgeConfig(

@@ -62,6 +62,9 @@ def generate(
         Option("--side-by-side", help="Also save each image beside its skeletons."),
     ] = False,
     overwrite: options.Overwrite = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Keep the finished images, and make the rest.")
+    ] = False,
     seed: Annotated[int, _sampling("Of the first image; later ones count up.")] = 0,
     steps: Annotated[int, _sampling("Denoising steps.")] = 20,
     guidance: Annotated[float, _sampling("How hard to follow the prompts.")] = 7.5,
@@ -101,7 +104,8 @@ def generate(
     precision: options.Precision = "auto",
 ) -> None:
     """Make images of people in given poses."""
-    from posekit.controlpose.outputs import plan_outputs, write_generated
+    from posekit.controlpose.jobs import write_generated
+    from posekit.controlpose.outputs import plan_images
     from posekit.controlpose.shots import (
         Sampling,
         check_request,
@@ -121,8 +125,13 @@ def generate(
     poses = load_poses(pose, detector=detector, estimator=estimator, device=device)
     poses = poses.prompted(prompt, person_prompt or (), use_own=not no_person_prompts)
     check_request(poses, canvas, seed, count)
-    outputs = plan_outputs(
-        poses, out, count=count, side_by_side=side_by_side, overwrite=overwrite
+    outputs = plan_images(
+        poses,
+        out,
+        count=count,
+        side_by_side=side_by_side,
+        overwrite=overwrite,
+        resume=resume,
     )
 
     # Only now, so that a mistake above is reported before torch's slow import.
@@ -140,6 +149,8 @@ def generate(
         offload=offload,
     )
     shots = plan_shots(poses, generator.native_size, canvas, seed, count)
-    withheld = write_generated(generator, poses, shots, outputs, sampling, batch_size)
+    withheld = write_generated(
+        generator, poses, shots, outputs, sampling, batch_size=batch_size, resume=resume
+    )
     console.say(outputs.summary)
     console.finish(withheld)

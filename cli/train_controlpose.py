@@ -31,7 +31,8 @@ def train_controlpose(
         str | None,
         Option(
             help="A TOML file, or controlpose-humanart (the default), "
-            "controlpose-laion-human, controlpose-sdxl or controlpose-figures."
+            "controlpose-laion-human, controlpose-sdxl or controlpose-figures.",
+            autocompletion=options.recipe_names("controlpose"),
         ),
     ] = None,
     steps: options.Steps = None,

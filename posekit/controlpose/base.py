@@ -1,5 +1,8 @@
 """Loading Stable Diffusion and its ControlNet into a stock diffusers pipeline."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,15 +11,15 @@ import diffusers
 import numpy as np
 import torch
 from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
-from huggingface_hub import try_to_load_from_cache
 from transformers import CLIPTextModel, CLIPTextModelWithProjection
 
 from posekit.controlpose import single_file
+from posekit.controlpose.single_file import is_single_file
 from posekit.controlpose.skeleton import Sticks
 from posekit.errors import PosekitError
 from posekit.runtime.device import pick_dtype
 from posekit.runtime.hub import loading, reachable
-from posekit.runtime.pretrained import load_whole, require_vocabulary
+from posekit.runtime.pretrained import load_whole, no_loading_bars, require_vocabulary
 
 NO_CONTROLNET = "none"
 
@@ -51,8 +54,8 @@ def generation_dtype(precision: str, device: torch.device) -> torch.dtype:
 def load_base(base: str | Path, dtype: torch.dtype) -> tuple[Any, str]:
     """The pipeline of a hub id, a folder or a single file, and its full name."""
     name = _BASES.get(str(base), str(base))
-    with loading(name, "--base"):
-        pipeline = (_from_file if Path(name).is_file() else _from_folder)(name, dtype)
+    with loading(name, "--base"), _quietly():
+        pipeline = (_from_file if is_single_file(name) else _from_folder)(name, dtype)
     for part in ("tokenizer", "tokenizer_2"):
         if (tokenizer := pipeline.components.get(part)) is not None:
             require_vocabulary(tokenizer, name)
@@ -78,8 +81,8 @@ def load_controlnet(
         )
     if name == NO_CONTROLNET:
         return pipeline, name
-    with loading(name, "--controlnet"):
-        if Path(name).is_file():
+    with loading(name, "--controlnet"), _quietly():
+        if is_single_file(name):
             model = single_file.load_controlnet(name, pipeline.unet, dtype)
         else:
             kind = diffusers.ControlNetModel
@@ -127,15 +130,19 @@ def default_sticks(pipeline: Any, controlnet: str) -> Sticks:
     return "xinsir" if is_sdxl(pipeline) and not thin else "openpose"
 
 
-def _source(name: str) -> str:
-    """`name`, or its cached folder without a network, sparing diffusers' retries."""
+@contextmanager
+def _quietly() -> Iterator[None]:
+    shown = diffusers.logging.is_progress_bar_enabled()
+    diffusers.logging.disable_progress_bar()
     try:
-        return reachable(name)
-    except ConnectionError:
-        # A pipeline has this file in place of the config.json that was looked for.
-        if isinstance(index := try_to_load_from_cache(name, "model_index.json"), str):
-            return str(Path(index).parent)
-        raise
+        with warnings.catch_warnings():
+            # diffusers passes the hub's client an option that it warns about.
+            warnings.filterwarnings("ignore", ".*local_dir_use_symlinks")
+            with no_loading_bars():
+                yield
+    finally:
+        if shown:
+            diffusers.logging.enable_progress_bar()
 
 
 def _from_file(path: str, dtype: torch.dtype) -> Any:
@@ -143,7 +150,7 @@ def _from_file(path: str, dtype: torch.dtype) -> Any:
     family = single_file.family_of(keys, path)
     configs = _BASES[family]
     try:
-        offline = _source(configs) != configs
+        offline = reachable(configs) != configs
     except ConnectionError as error:
         raise PosekitError(
             f"{path} needs the configs and tokenizer of {configs}, but the hub is out "
@@ -154,7 +161,7 @@ def _from_file(path: str, dtype: torch.dtype) -> Any:
 
 
 def _from_folder(name: str, dtype: torch.dtype) -> Any:
-    source = _source(name)
+    source = reachable(name)
     index = diffusers.DiffusionPipeline.load_config(source)
     parts = {
         key for key, value in index.items() if isinstance(value, list) and any(value)

@@ -1,49 +1,34 @@
 """`PoseGenerator`: images of people in given poses."""
 
-import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import cv2
-import numpy as np
 import torch
 from PIL import Image
 
-from posekit import __version__
 from posekit.controlpose import base as models
 from posekit.controlpose import weights
-from posekit.controlpose.guide import Facing, Guide, make_guide
+from posekit.controlpose.guide import Facing
 from posekit.controlpose.lora import fuse_loras
 from posekit.controlpose.outputs import SETTINGS_KEY
+from posekit.controlpose.painter import Painter
 from posekit.controlpose.recipe import MODEL, Recipe
 from posekit.controlpose.sampler import Sampler
 from posekit.controlpose.schedulers import check_scheduler, set_scheduler
-from posekit.controlpose.shots import Sampling, Shot, Size, plan_shots
+from posekit.controlpose.shots import Sampling, Size, plan_shots
 from posekit.controlpose.skeleton import Sticks
 from posekit.controlpose.sources import load_poses
 from posekit.errors import unknown_name
 from posekit.poses import LabelSet
-from posekit.progress import progress_bar
-from posekit.runtime.device import ShrinkingBatches, pick_device
+from posekit.runtime.device import pick_device
 from posekit.runtime.recipes import build_recipe
 from posekit.runtime.runs import Run
 
 logger = logging.getLogger(__name__)
 
 _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
-
-
-@dataclass(frozen=True)
-class Picture:
-    pixels: np.ndarray  # (height, width, 3) RGB
-    skeletons: np.ndarray  # what the ControlNet was shown, at the same size
-    settings: str  # JSON: how to make this picture again
-    withheld: bool  # blacked out by the model's safety checker
 
 
 class PoseGenerator:
@@ -57,7 +42,7 @@ class PoseGenerator:
     def __init__(
         self, sampler: Sampler, sticks: Sticks, origin: dict[str, Any]
     ) -> None:
-        self._sampler, self._sticks, self._origin = sampler, sticks, origin
+        self._painter = Painter(sampler, sticks, origin)
 
     @classmethod
     def from_pretrained(
@@ -136,7 +121,7 @@ class PoseGenerator:
     @property
     def native_size(self) -> int:
         """The side of the square images that the base was trained on."""
-        return models.native_size(self._sampler.pipeline)
+        return models.native_size(self._painter.sampler.pipeline)
 
     def generate(
         self,
@@ -170,94 +155,15 @@ class PoseGenerator:
             control_scale=control_scale,
             facing=facing,
         )
-        poses = load_poses(pose, device=str(self._sampler.device))
+        poses = load_poses(pose, device=str(self._painter.sampler.device))
         if isinstance(person_prompts, str):
             person_prompts = [person_prompts]
         poses = poses.prompted(prompt, person_prompts)
         shots = plan_shots(poses, self.native_size, size, seed, count)
         images = []
-        for picture in self.shoot(shots, sampling, batch_size):
+        for picture in self._painter.paint(shots, sampling, batch_size):
             if picture.withheld:
                 logger.warning("The model's safety checker blacked out an image.")
             images.append(Image.fromarray(picture.pixels))
             images[-1].info[SETTINGS_KEY] = picture.settings
         return images
-
-    def shoot(
-        self, shots: Sequence[Shot], sampling: Sampling, batch_size: int | None = None
-    ) -> Iterator[Picture]:
-        """The shots' pictures in order, one batch in memory at a time. For the CLI."""
-        self._warn_of_long_prompts(shots, sampling)
-        cuda = self._sampler.device.type == "cuda"
-        batches = ShrinkingBatches(max(batch_size or (4 if cuda else 1), 1))
-        with progress_bar(len(shots) * sampling.steps, "Generating", "step") as bar:
-            finished = 0
-
-            def show(under_way: float) -> None:
-                bar.update(int((finished + under_way) * sampling.steps) - bar.n)
-
-            work = partial(self._pictures, sampling=sampling, show=show)
-            for _, group in groupby(shots, self._padded_size):
-                waiting = list(group)
-                while waiting:
-                    pictures = batches.map(work, waiting[: batches.size])
-                    del waiting[: len(pictures)]
-                    finished += len(pictures)
-                    yield from pictures
-
-    def _pictures(
-        self, batch: Sequence[Shot], sampling: Sampling, show: Callable[[float], None]
-    ) -> list[Picture]:
-        guides = [self._guide(shot, sampling.facing) for shot in batch]
-        prompts = [shot.scene.prompt for shot in batch]
-        seeds = [shot.seed for shot in batch]
-        made = self._sampler(guides, prompts, seeds, sampling, show)
-        return [
-            Picture(
-                _to_size(pixels, shot),
-                _to_size(guide.skeletons, shot),
-                self._settings(shot, sampling),
-                withheld,
-            )
-            for shot, guide, (pixels, withheld) in zip(batch, guides, made, strict=True)
-        ]
-
-    def _padded_size(self, shot: Shot) -> Size:
-        stride, scene = self._sampler.stride, shot.scene
-        return (
-            scene.width + -scene.width % stride,
-            scene.height + -scene.height % stride,
-        )
-
-    def _guide(self, shot: Shot, facing: Facing) -> Guide:
-        width, height = self._padded_size(shot)
-        scene = replace(shot.scene, width=width, height=height)
-        return make_guide(scene, self._sticks, facing)
-
-    def _settings(self, shot: Shot, sampling: Sampling) -> str:
-        settings = {
-            "version": __version__,
-            "prompt": shot.scene.prompt,
-            "person_prompts": [person.caption for person in shot.scene.people],
-            "seed": shot.seed,
-            "width": shot.size[0],
-            "height": shot.size[1],
-        }
-        return json.dumps(settings | asdict(sampling) | self._origin)
-
-    def _warn_of_long_prompts(self, shots: Sequence[Shot], sampling: Sampling) -> None:
-        prompts = {sampling.negative_prompt, *(shot.scene.prompt for shot in shots)}
-        prompts |= {p.caption or "" for shot in shots for p in shot.scene.people}
-        text = self._sampler.text
-        if long := sorted(filter(text.is_too_long, prompts)):
-            logger.warning(
-                "The model reads only %d tokens, so %d prompt(s) lose their end, such "
-                "as '%s...'.",
-                *(text.limit, len(long), long[0][:60]),
-            )
-
-
-def _to_size(pixels: np.ndarray, shot: Shot) -> np.ndarray:
-    """Without the padding, and at the size that was asked for."""
-    pixels = pixels[: shot.scene.height, : shot.scene.width]
-    return cv2.resize(pixels, shot.size, interpolation=cv2.INTER_CUBIC)

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from posekit.controlpose.single_file import is_single_file
 from posekit.errors import PosekitError
-from posekit.runtime.hub import loading
+from posekit.runtime.hub import loading, reachable
 from posekit.runtime.pretrained import refuse_unset
 
 
@@ -30,7 +31,11 @@ def _parse(lora: str | Path) -> tuple[str, float]:
 
 def _load(pipeline: Any, name: str) -> None:
     path = Path(name)
-    source, file = (str(path.parent), path.name) if path.is_file() else (name, None)
+    source, file = (
+        (str(path.parent), path.name)
+        if is_single_file(name)
+        else (reachable(name), None)
+    )
     try:
         pipeline.load_lora_weights(source, weight_name=file, low_cpu_mem_usage=True)
     except RuntimeError as error:

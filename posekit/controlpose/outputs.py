@@ -1,26 +1,20 @@
-"""Naming and writing the pictures of `posekit generate` and `posekit draw`."""
+"""Naming the files of `posekit generate` and `posekit draw`."""
 
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count as count_from
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 from PIL import Image
 
-from posekit.controlpose.shots import Sampling, Shot, Size, check_size
-from posekit.controlpose.skeleton import Sticks, draw_skeletons, number_people
 from posekit.controlpose.sources import Poses
 from posekit.errors import PosekitError
-from posekit.formats.images import IMAGE_SUFFIXES, write_image
-from posekit.formats.manifest import FILE_NAME, read_manifest, write_manifest
+from posekit.files import refuse_same_file
+from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder
+from posekit.formats.manifest import FILE_NAME, read_manifest
 from posekit.formats.paths import UniqueNames
+from posekit.formats.writing import check_writable
 from posekit.runtime import processes
-
-if TYPE_CHECKING:
-    from posekit.controlpose.generator import PoseGenerator
 
 SETTINGS_KEY = "posekit"
 
@@ -35,7 +29,7 @@ class Outputs:
     Attributes:
         images: `count` paths for each scene in turn.
         comparisons: As many, for the side-by-side pictures, or none.
-        folder: Set if `--out` is a folder, which then gets a manifest.
+        folder: Set if `--out` is a folder, which `generate` gives a manifest.
     """
 
     images: Sequence[Path]
@@ -49,15 +43,63 @@ class Outputs:
         return f"Wrote {len(self.images)} images, {self.images[0]} to {self.images[-1]}"
 
 
-def plan_outputs(
+def plan_drawings(poses: Poses, out: Path | None, *, overwrite: bool) -> Outputs:
+    outputs = _name_files(poses, out, 1, False)
+    if (taken := _taken(poses, outputs.images)) and not overwrite:
+        raise PosekitError(
+            f"{taken[0]} already exists. Choose another name, or pass --overwrite."
+        )
+    return outputs
+
+
+def plan_images(
     poses: Poses,
     out: Path | None,
     *,
-    count: int = 1,
-    side_by_side: bool = False,
-    overwrite: bool = False,
+    count: int,
+    side_by_side: bool,
+    overwrite: bool,
+    resume: bool,
 ) -> Outputs:
-    """Name every file before any slow work, and refuse to replace others' pictures."""
+    """Name every file before any slow work, and refuse to replace one unasked."""
+    if resume and overwrite:
+        raise PosekitError("Pass either --resume or --overwrite, not both.")
+    if resume and out is None:
+        raise PosekitError("--resume needs the --out of the job to go on with.")
+    outputs = _name_files(poses, out, count, side_by_side)
+    pictures = [*outputs.images, *outputs.comparisons]
+    manifest = [outputs.folder / FILE_NAME] if outputs.folder else []
+    taken = _taken(poses, [*pictures, *manifest])
+    if resume:
+        for path in filter(Path.exists, pictures):
+            stored_settings(path)
+        if outputs.folder:
+            read_manifest(outputs.folder)  # Refuses such a file that is not ours.
+    elif taken and not overwrite:
+        keep = ", --resume to keep the finished images" * (len(outputs.images) > 1)
+        raise PosekitError(
+            f"{taken[0]} already exists. Pass --overwrite to replace it{keep}, or "
+            "another --out."
+        )
+    # No process writes before all have looked.
+    return processes.gather(outputs)[0]
+
+
+def stored_settings(path: Path) -> str:
+    """The JSON in which a generated PNG records how it was made."""
+    try:
+        with Image.open(path) as image:
+            return image.info[SETTINGS_KEY]
+    except (OSError, KeyError, Image.DecompressionBombError):
+        raise PosekitError(
+            f"Cannot resume: {path} is not a PNG that posekit made. Move it away, or "
+            "give another --out."
+        ) from None
+
+
+def _name_files(
+    poses: Poses, out: Path | None, count: int, side_by_side: bool
+) -> Outputs:
     out = out or _default_out(poses, several=count * len(poses.scenes) > 1)
     names = UniqueNames()
     if out.suffix.lower() in IMAGE_SUFFIXES and not out.is_dir():
@@ -73,6 +115,7 @@ def plan_outputs(
             names.stem(entry.file_name or f"{number:06d}", entry.frame)
             for number, entry in enumerate(poses.labels.images)
         ]
+    check_writable(out, folder=folder is not None)
     # After all entries have their names, so that a copy never takes one of them.
     stems = [names.take(stem) if n else stem for stem in stems for n in range(count)]
     images = [parent / f"{stem}{suffix}" for stem in stems]
@@ -81,61 +124,7 @@ def plan_outputs(
         for stem in stems
         if side_by_side
     ]
-    if not overwrite:
-        _refuse_others_pictures([*images, *comparisons])
-        if folder and (folder / FILE_NAME).exists():
-            read_manifest(folder)  # Refuses a file of that name that is not ours.
-    return processes.gather(Outputs(images, comparisons, folder))[0]
-
-
-def write_drawings(
-    poses: Poses, outputs: Outputs, size: Size | None, sticks: Sticks, numbers: bool
-) -> None:
-    """Draw each scene literally: in the file's order, and with every joint."""
-    for scene, path in zip(poses.scenes, outputs.images, strict=True):
-        scene = scene.fitted(*(size or (scene.width, scene.height)))
-        check_size((scene.width, scene.height), poses.labels.name)
-        pixels = draw_skeletons(scene.people, scene.width, scene.height, sticks)
-        if numbers:
-            pixels = number_people(pixels, scene.people)
-        write_image(path, pixels, {SETTINGS_KEY: json.dumps({"sticks": sticks})})
-
-
-def write_generated(
-    generator: "PoseGenerator",
-    poses: Poses,
-    shots: Sequence[Shot],
-    outputs: Outputs,
-    sampling: Sampling,
-    batch_size: int | None,
-) -> list[str]:
-    """Make and save this process's share of the shots, each as soon as it is done.
-
-    Returns:
-        A message for each image, of all processes, that the safety checker blacked out.
-    """
-    rows = processes.shard(range(len(shots)))
-    rows = sorted(rows, key=lambda row: shots[row].size)  # Equal sizes share a batch.
-    pictures = generator.shoot([shots[row] for row in rows], sampling, batch_size)
-    withheld = []
-    for picture, row in zip(pictures, rows, strict=True):
-        text = {SETTINGS_KEY: picture.settings}
-        write_image(outputs.images[row], picture.pixels, text)
-        if outputs.comparisons:
-            both = np.hstack([picture.skeletons, picture.pixels])
-            write_image(outputs.comparisons[row], both, text)
-        if picture.withheld:
-            withheld.append(
-                f"{outputs.images[row]} is black: the safety checker hid it."
-            )
-    shares = processes.gather(withheld)
-    if outputs.folder and processes.is_main():
-        firsts = outputs.images[:: len(shots) // len(poses.scenes)]
-        entries = poses.labels.images
-        files = {e.id: path.name for e, path in zip(entries, firsts, strict=True)}
-        settings = asdict(sampling) | {"seed": shots[0].seed}
-        write_manifest(outputs.folder, files, settings=settings)
-    return [message for share in shares for message in share]
+    return Outputs(images, comparisons, folder)
 
 
 def _default_out(poses: Poses, several: bool) -> Path:
@@ -146,16 +135,11 @@ def _default_out(poses: Poses, several: bool) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def _refuse_others_pictures(paths: Iterable[Path]) -> None:
-    """A dataset's own images have the very names that we give ours."""
-    for path in filter(Path.exists, paths):
-        try:
-            with Image.open(path) as image:
-                ours = SETTINGS_KEY in image.info
-        except (OSError, Image.DecompressionBombError):
-            ours = False
-        if not ours:
-            raise PosekitError(
-                f"{path} already exists and is not a PNG that posekit made. Give "
-                "another --out, or pass --overwrite."
-            )
+def _taken(poses: Poses, paths: Sequence[Path]) -> list[Path]:
+    """Those of `paths` that exist. An input is refused, whatever the flags say."""
+    taken = [path for path in paths if path.exists()]
+    if taken:  # A dataset's own images have the very names that we give ours.
+        finder = ImageFinder(poses.labels)
+        real = [finder.find(entry) for entry in poses.labels.images if entry.file_name]
+        refuse_same_file([poses.labels.source, *real], taken)
+    return taken

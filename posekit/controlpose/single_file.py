@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -19,6 +20,14 @@ _SDXL_KEYS = {
     for old, new in ((0, 1), (2, 2))
     for kind in ("weight", "bias")
 }
+
+
+def is_single_file(name: str) -> bool:
+    """A mistyped file is refused here, since it could pass for a hub id."""
+    path = Path(name)
+    if path.suffix in (".safetensors", ".ckpt", ".pth", ".bin") and not path.exists():
+        raise PosekitError(f"{name} does not exist. Check the path, or download it.")
+    return path.is_file()
 
 
 def read_keys(path: str) -> list[str]:
@@ -74,7 +83,7 @@ def load_pipeline(
     if "ztsnr" in keys:
         marked |= {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing"}
     if marked:
-        config = dict(pipeline.scheduler.config) | marked | {"_use_default_values": []}
+        config = {**pipeline.scheduler.config, **marked, "_use_default_values": []}
         pipeline.scheduler = diffusers.EulerDiscreteScheduler.from_config(config)
     return pipeline
 

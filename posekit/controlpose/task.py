@@ -20,6 +20,7 @@ from posekit.controlpose.samples import Sample
 from posekit.controlpose.schedulers import set_scheduler
 from posekit.controlpose.shots import Sampling
 from posekit.controlpose.weights import adapter_of, load_parts, trained_parts
+from posekit.files import remove_partial_files
 from posekit.formats.images import write_image
 from posekit.runtime import processes
 from posekit.runtime.device import autocast
@@ -99,9 +100,9 @@ class DenoisingTask(Task):
                 losses.append(self._losses([self.held_out[index]], time, noise).item())
             self.sampler.steering.condition = None
             if processes.is_main() and self.recipe.sample_images:
-                write_image(
-                    self.run.folder / f"samples/{step:06d}.png", self._picture()
-                )
+                folder = self.run.folder / "samples"
+                remove_partial_files(folder)  # of a training that was killed
+                write_image(folder / f"{step:06d}.png", self._picture())
         loss = float(np.mean(processes.unshard(losses)))
         return {"loss": loss, "score": -loss}
 

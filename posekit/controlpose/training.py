@@ -1,9 +1,10 @@
 """`posekit train controlpose`: from label files to a run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,6 +45,9 @@ def train_controlpose(
     if processes.is_main():
         run.check_start(resume=resume, overwrite=overwrite)
     place = pick_device(device)
+    stored = run.config(MODEL) if resume and run.config_path.exists() else {}
+    val_data = val_data or _stored_path(stored, "val_data")
+    images = images or _stored_path(stored, "images_dir")
     entries, finder, skipped = _usable_entries(data, images)
     if val_data is None:
         entries, held_out = _hold_out(entries, recipe, data)
@@ -52,7 +56,6 @@ def train_controlpose(
         held_out, val_finder, missing = _usable_entries(val_data, images)
         skipped += missing
 
-    stored = run.config(MODEL) if resume and run.config_path.exists() else {}
     if recipe.global_encoder == "off":
         controlnet = models.NO_CONTROLNET
     elif controlnet == models.NO_CONTROLNET:
@@ -75,15 +78,12 @@ def train_controlpose(
         "sticks": sticks,
         "architecture": weights.architecture(pipeline),
         "data": _findable(str(data)),
+        "val_data": val_data and _findable(str(val_data)),
+        "images_dir": images and _findable(str(images)),
         "images": len(entries),
     }
-    for key in ("architecture", "images"):
-        if stored.get(key, config[key]) != config[key]:
-            raise PosekitError(
-                f"{run.folder} was trained on {stored['images']} images with "
-                f"{stored['base']}, not on {len(entries)} with {base}. Resume with "
-                "the same data and base, or give another --out."
-            )
+    if stored:
+        _check_same_inputs(run, stored, config)
     side = recipe.resolution or models.native_size(pipeline)
     if side % pipeline.vae_scale_factor:
         raise PosekitError(
@@ -117,6 +117,28 @@ def train_controlpose(
         message for share in processes.gather(task.skipped) for message in share
     ]
     return progress, list(dict.fromkeys(skipped))
+
+
+def _check_same_inputs(
+    run: Run, stored: Mapping[str, Any], config: Mapping[str, Any]
+) -> None:
+    if any(stored.get(key) != config[key] for key in ("architecture", "images")):
+        raise PosekitError(
+            f"{run.folder} was trained on {stored.get('images')} images with "
+            f"{stored.get('base')}, not on {config['images']} with {config['base']}. "
+            "Resume with the same data and base, or give another --out."
+        )
+    # Not refused, since files move, and a hub model may be given as its folder.
+    for key in ("base", "controlnet", "data"):
+        if stored.get(key) != config[key]:
+            logger.warning(
+                "%s was started with --%s %s, and goes on with %s.",
+                *(run.folder, key, stored.get(key), config[key]),
+            )
+
+
+def _stored_path(stored: Mapping[str, Any], key: str) -> Path | None:
+    return Path(stored[key]) if stored.get(key) else None
 
 
 def _usable_entries(

@@ -8,6 +8,7 @@ import numpy as np
 
 from posekit.errors import PosekitError
 from posekit.formats.images import list_images, read_image
+from posekit.formats.paths import relative_name
 from posekit.formats.text import check_file
 from posekit.formats.video import is_video, read_frames
 from posekit.poses import ImageEntry, LabelSet, coco17
@@ -33,9 +34,16 @@ def list_media(inputs: Sequence[Path]) -> list[Path]:
 
 
 def estimate_media(
-    estimator: "PoseEstimator", files: Sequence[Path], every: int = 1
+    estimator: "PoseEstimator",
+    files: Sequence[Path],
+    every: int = 1,
+    home: Path | None = None,
 ) -> tuple[LabelSet, list[str]]:
-    """An entry for each image and each `every`th frame, and the unreadable files."""
+    """An entry for each image and each `every`th frame, and the unreadable files.
+
+    Args:
+        home: The pose file's folder, from which readers follow the entries' names.
+    """
     entries: list[ImageEntry] = []
     skipped: list[str] = []
     total = None if any(map(is_video, files)) else len(files)
@@ -43,7 +51,8 @@ def estimate_media(
         for path, frame, rgb in _pictures(files, every, skipped):
             height, width = rgb.shape[:2]
             people = estimator.estimate(rgb)
-            number, name = len(entries) + 1, path.as_posix()
+            number = len(entries) + 1
+            name = relative_name(path, home) if home else path.as_posix()
             entries.append(ImageEntry(number, name, width, height, people, frame=frame))
             bar.update()
     if not entries:

@@ -3,7 +3,8 @@
 Both libraries leave the weights that a file lacks random or unset, and only log that.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ def load_pretrained(
     model_class: Any, processor_class: Any, name: str, flag: str, device: torch.device
 ) -> tuple[Any, Any]:
     """The model and processor at a hub id or folder, which `flag` names."""
-    with loading(name, flag):
+    with loading(name, flag), no_loading_bars():
         source = reachable(name)
         model = load_whole(
             model_class, source, flag, dtype=torch.float32, trust_remote_code=False
@@ -26,6 +27,23 @@ def load_pretrained(
         if hasattr(processor, "tokenizer"):
             require_vocabulary(processor.tokenizer, name)
         return model.to(device).eval(), processor
+
+
+@contextmanager
+def no_loading_bars() -> Iterator[None]:
+    """Hide transformers' bars, but not those of downloads, which it switches too."""
+    from huggingface_hub import utils as hub
+    from transformers import logging
+
+    hide = logging.is_progress_bar_enabled() and not hub.are_progress_bars_disabled()
+    if hide:
+        logging.disable_progress_bar()
+        hub.enable_progress_bars()
+    try:
+        yield
+    finally:
+        if hide:
+            logging.enable_progress_bar()
 
 
 def load_whole(model_class: Any, source: str | Path, flag: str, **options: Any) -> Any:

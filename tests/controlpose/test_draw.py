@@ -113,11 +113,11 @@ def test_each_frame_is_drawn(posekit, pose_file, person, tmp_path):
     assert [round(ink.nonzero()[1].mean(), -1) for ink in inks] == [30, 90]
 
 
-def test_a_photograph_is_not_replaced_unasked(posekit, pose_file, person, tmp_path):
-    pose, photo = pose_file(person(64)), tmp_path / "photo.png"
-    Image.new("RGB", (4, 4)).save(photo)
-    refused = posekit("draw", pose, "--out", photo)
+def test_a_picture_is_not_replaced_unasked(posekit, pose_file, person, tmp_path):
+    draw = "draw", pose_file(person(64)), "--out", tmp_path / "a.png"
+    assert posekit(*draw).code == 0
+    refused = posekit(*draw, "--size", "32x32")
     assert refused.code == 2 and "--overwrite" in refused.err
-    assert Image.open(photo).size == (4, 4)
-    assert posekit("draw", pose, "--out", photo, "--overwrite").code == 0
-    assert posekit("draw", pose, "--out", photo).code == 0  # Now it is posekit's own.
+    assert Image.open(tmp_path / "a.png").size == (128, 128)
+    assert posekit(*draw, "--size", "32x32", "--overwrite").code == 0
+    assert Image.open(tmp_path / "a.png").size == (32, 32)

@@ -42,7 +42,7 @@ def test_a_seed_gives_its_image_whatever_the_batch(generator, pose_file, person)
 
 
 def test_batches_shrink_when_memory_runs_out(generator, pose_file, person, monkeypatch):
-    unet, sizes = generator._sampler.pipeline.unet, []
+    unet, sizes = generator._painter.sampler.pipeline.unet, []
     forward = unet.forward
 
     def small_gpu(latents, *args, **kwargs):
@@ -87,7 +87,7 @@ def test_the_command_stores_its_settings(
             tmp_path / "o/a.png",
         ),
     )
-    assert done.code == 0
+    assert done.code == 0 and "Loading" not in done.err
     sizes = {path.name: Image.open(path).size for path in (tmp_path / "o").iterdir()}
     assert sizes == {
         "a.png": (75, 50),
@@ -153,11 +153,55 @@ def test_a_dataset_gives_an_image_an_entry_inside_out(
     assert all(first["person_prompts"]) == (not flags)
 
 
-def test_a_datasets_own_images_are_not_replaced(posekit, stand_in, dataset):
+def test_a_datasets_own_images_are_never_replaced(posekit, stand_in, dataset):
+    out = "--out", dataset.parent / "images", "--overwrite"
+    done = posekit("generate", "--pose", dataset, *stand_in, *out)
+    assert done.code == 2 and "000000.png is an input" in done.err
+
+
+@pytest.fixture
+def job(posekit, stand_in, pose_file, person, tmp_path):
+    """Run a job of three small images into out/, and return what is there after it."""
+    pose = pose_file(person(16, 2, 28), width=32, height=32)
+    command = "generate", "--pose", pose, *stand_in, *QUICK, "--count", 3
+
+    def run(*flags):
+        done = posekit(*command, "--side-by-side", "--out", tmp_path / "out", *flags)
+        return done, {p.name: p.read_bytes() for p in (tmp_path / "out").iterdir()}
+
+    return run
+
+
+def test_earlier_images_are_replaced_only_when_asked(job):
+    _, first = job()
+    done, files = job("--seed", 9)
+    assert done.code == 2 and "--overwrite" in done.err and files == first
+    done, files = job("--seed", 9, "--resume")
+    assert done.code == 2 and "seed=0, not 9" in done.err and files == first
+    done, files = job("--seed", 9, "--overwrite")
+    assert done.code == 0 and all(files[name] != first[name] for name in first)
+
+
+def test_resume_makes_only_what_is_missing(job, tmp_path):
+    _, whole = job()
+    kept = (tmp_path / "out/000000.png").stat().st_ino
+    for name in ("000000_2_pose.png", "000000_3.png", "manifest.json"):
+        (tmp_path / "out" / name).unlink()
+    done, files = job("--resume")
+    assert done.code == 0 and "Keeping 1 finished" in done.out and files == whole
+    assert (tmp_path / "out/000000.png").stat().st_ino == kept
+
+    Image.new("RGB", (4, 4)).save(tmp_path / "out/000000.png")
+    done, _ = job("--resume")
+    assert done.code == 2 and "not a PNG that posekit made" in done.err
+
+
+def test_an_unwritable_out_is_refused_before_any_model_loads(posekit, pose_file):
+    pose = pose_file()
     done = posekit(
-        "generate", "--pose", dataset, *stand_in, "--out", dataset.parent / "images"
+        "generate", "--pose", pose, "--base", "./no", "--out", pose / "a.png"
     )
-    assert done.code == 2 and "000000.png already exists" in done.err
+    assert done.code == 2 and "not a writable folder" in done.err
 
 
 def test_a_photograph_gives_its_poses(posekit, stand_in, person, tmp_path, monkeypatch):
@@ -189,6 +233,8 @@ def test_a_photograph_gives_its_poses(posekit, stand_in, person, tmp_path, monke
         (["--scheduler", "dimm"], "Did you mean 'ddim'"),
         (["--person-prompt", "a", "--person-prompt", "b"], "at most 1 people"),
         (["--base", "./nowhere"], "--base"),
+        (["--base", "models/typo.safetensors"], "does not exist"),
+        (["--resume", "--overwrite"], "not both"),
         (["--adapter", "nowhere"], "is not a run"),
     ],
 )

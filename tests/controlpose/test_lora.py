@@ -16,7 +16,7 @@ def test_a_lora_is_merged_at_its_strength(pipeline, tmp_path):
     fuse_loras(pipeline, [f"{tmp_path / 'style.safetensors'}:0.5"])
     after = pipeline.unet.get_submodule(KEYS).weight
     assert torch.allclose(after, before + 0.5 * up @ down, atol=1e-5)
-    with pytest.raises(PosekitError, match="--lora"):
+    with pytest.raises(PosekitError, match="does not exist"):
         fuse_loras(pipeline, [tmp_path / "absent.safetensors"])
 
 

@@ -1,5 +1,8 @@
 import json
 import shutil
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -142,10 +145,12 @@ def test_resuming_ends_bit_for_bit_where_an_unbroken_run_does(
     posekit, dataset, stand_in, tmp_path
 ):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
+    data = shutil.copy(dataset, tmp_path / "labels.json")  # away from its images
+    flags = *stand_in, "--val-data", dataset, "--images", dataset.parent / "images"
     keys = {"global_encoder": "tuned"}
-    assert posekit(*command(dataset, whole, 5, stand_in, **keys)).code == 0
-    assert posekit(*command(dataset, broken, 3, stand_in, **keys)).code == 0
-    again = "train", "controlpose", "--data", dataset, "--out", broken, "--steps", 5
+    assert posekit(*command(data, whole, 5, flags, **keys)).code == 0
+    assert posekit(*command(data, broken, 3, flags, **keys)).code == 0
+    again = "train", "controlpose", "--data", data, "--out", broken, "--steps", 5
     assert posekit(*again).code == 2
     done = posekit(*again, "--resume", "--device", "cpu")  # The run knows the rest.
     assert done.code == 0 and "resuming from step 3" in done.out
@@ -153,6 +158,45 @@ def test_resuming_ends_bit_for_bit_where_an_unbroken_run_does(
     assert {key.split(".")[0] for key in wanted} == {"adapter", "controlnet"}
     assert all(torch.equal(found[key], tensor) for key, tensor in wanted.items())
     assert Image.open(whole / "samples/000005.png").size == (96, 32)
+    done = posekit(*again, "--resume", "--device", "cpu", "--data", dataset)
+    assert f"was started with --data {data}" in done.err
+
+
+# The command, killed between writing a file for the nth time and giving it its name.
+KILLED = """
+import os, pathlib, signal, sys
+from posekit.cli.app import main
+
+name, count, *arguments = sys.argv[1:]
+rename, seen = pathlib.Path.replace, []
+
+def replace(path, target):
+    seen.append(pathlib.Path(target).name)
+    if seen[-1] == name and seen.count(name) == int(count):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return rename(path, target)
+
+pathlib.Path.replace = replace
+main(arguments)
+"""
+
+
+def test_a_killed_training_resumes_bit_for_bit(posekit, dataset, stand_in, tmp_path):
+    whole, broken = (
+        command(dataset, tmp_path / name, 5, stand_in, checkpoint_every=2)
+        for name in ("whole", "broken")
+    )
+    assert posekit(*whole).code == 0
+    for name, count, start in ("state.safetensors", 2, 0), ("000005.png", 1, 2):
+        line = [sys.executable, "-uc", KILLED, name, count, *broken, "--resume"]
+        done = subprocess.run(list(map(str, line)), capture_output=True, text=True)
+        assert done.returncode == -signal.SIGKILL, done.stderr
+        assert f"resuming from step {start}" in done.stdout
+    assert "resuming from step 4" in posekit(*broken, "--resume").out
+    for name in ("model.safetensors", "best.safetensors", "samples/000005.png"):
+        files = (tmp_path / run / name for run in ("whole", "broken"))
+        assert len({path.read_bytes() for path in files}) == 1
+    assert not list(tmp_path.rglob(".partial*"))
 
 
 @pytest.mark.parametrize(
@@ -191,7 +235,8 @@ def test_each_encoder_can_be_left_out(
     )
     pictures = []
     for models in (("--adapter", run), plain):
-        assert posekit(*generate, *models, "--out", tmp_path / "a.png").code == 0
+        out = "--out", tmp_path / "a.png", "--overwrite"
+        assert posekit(*generate, *models, *out).code == 0
         pictures.append(np.array(Image.open(tmp_path / "a.png")))
     assert not np.array_equal(*pictures)
 

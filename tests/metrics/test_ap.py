@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+pytest.importorskip("pycocotools")
+
 from posekit.metrics.ap import (
     average_precision,
     cosine_average_precision,

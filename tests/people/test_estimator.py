@@ -1,8 +1,10 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import load, save_file
 
 from posekit import PosekitError
 from posekit.formats.video import VideoWriter
@@ -51,15 +53,17 @@ def test_an_estimator_of_other_keypoints_is_refused(detector_folder, save_vitpos
         )
 
 
-def test_missing_weights_are_not_filled_at_random(detector_folder, save_vitpose):
-    from safetensors.torch import load_file, save_file
-
-    folder = save_vitpose()
-    weights = load_file(folder / "model.safetensors")
-    del weights["head.conv.weight"]
-    save_file(weights, folder / "model.safetensors")
-    with pytest.raises(PosekitError, match=r"lacks 1 .* head\.conv\.weight"):
-        PoseEstimator.from_pretrained(detector=detector_folder, estimator=folder)
+@pytest.mark.parametrize("role", ["detector", "estimator"])
+def test_missing_weights_are_not_filled_at_random(
+    detector_folder, save_vitpose, tmp_path, role
+):
+    models = {"detector": detector_folder, "estimator": save_vitpose()}
+    models[role] = shutil.copytree(models[role], tmp_path / role)
+    weights = load((models[role] / "model.safetensors").read_bytes())
+    del weights[min(key for key in weights if key.endswith(".weight"))]
+    save_file(weights, models[role] / "model.safetensors")
+    with pytest.raises(PosekitError, match=f"lacks 1 of the weights that --{role}"):
+        PoseEstimator.from_pretrained(**models)
 
 
 @pytest.fixture
@@ -78,6 +82,26 @@ def test_the_command_writes_a_pose_file_once(posekit, tmp_path, models, red_spot
     assert person["keypoints"][0][:2] == pytest.approx([180, 90], abs=0.5)
     assert person["keypoints"][16] == [0, 0, 0]
     assert "--overwrite" in posekit("estimate", photo, "--out", out, *models).err
+
+
+def test_a_pose_file_leads_back_to_its_photograph(
+    posekit, tmp_path, models, red_spots, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(red_spots((180, 90))).save("photo.png")
+    assert posekit("estimate", "photo.png", "--out", "poses/a.json", *models).code == 0
+    pose = json.loads((tmp_path / "poses/a.json").read_text())
+    assert pose["file_name"] == "../photo.png"
+    done = posekit("estimate", "photo.png", "--out", "photo.png", "--overwrite")
+    assert done.code == 2 and "is an input" in done.err
+
+
+def test_draw_takes_a_photograph(posekit, tmp_path, models, red_spots):
+    photo, out = tmp_path / "photo.png", tmp_path / "pose.png"
+    Image.fromarray(red_spots((180, 90))).save(photo)
+    assert posekit("draw", photo, "--out", out, *models).code == 0
+    y, x, _ = np.array(Image.open(out)).nonzero()
+    assert (x.mean(), y.mean()) == pytest.approx((180, 90), abs=1.5)
 
 
 def test_a_broken_file_is_named_and_a_video_is_sampled(

@@ -2,14 +2,14 @@
 
 import json
 import os
-import subprocess
-import sys
+import shutil
 
 import numpy as np
 import pytest
 import torch
 import transformers as tf
 from PIL import Image
+from safetensors.torch import load, save_file
 
 from posekit.formats.manifest import write_manifest
 from posekit.poses import coco17
@@ -173,6 +173,26 @@ def test_a_model_that_does_not_load_gives_no_number(data, score, clip_folder):
     assert "AP, CAP, PCE not computed" in result.err
 
 
+@pytest.mark.parametrize("lost", ["text_projection.weight", "tokenizer.json"])
+def test_an_incomplete_clip_gives_no_number(data, score, clip_folder, lost):
+    folder = shutil.copytree(clip_folder, data / "clip")
+    (folder / lost).unlink(missing_ok=True)
+    weights = load((folder / "model.safetensors").read_bytes())
+    weights.pop(lost, None)
+    save_file(weights, folder / "model.safetensors")
+    figures, result = score(data, "--metrics", "clip", "--clip", folder, code=1)
+    assert figures["clip"] is None
+    assert ("no vocabulary" if lost.endswith("json") else lost) in result.err
+
+
+def test_an_incomplete_inception_gives_no_number(data, score, inception_file):
+    state = torch.load(inception_file)
+    del state["Mixed_7c.branch1x1.conv.weight"]
+    torch.save(state, data / "short.pth")
+    flags = "--generated", data / "images", "--inception", data / "short.pth"
+    assert score(data, *flags, "--metrics", "fid", code=1)[0]["fid"] is None
+
+
 def test_the_clip_score_is_100_times_the_cosine(data, score, clip_folder):
     figures, _ = score(data, "--metrics", "clip", "--clip", clip_folder)
     model = tf.CLIPModel.from_pretrained(clip_folder)
@@ -253,26 +273,21 @@ def test_a_judge_on_cuda_agrees_with_the_cpu(request, red_spots, model):
 
 @pytest.mark.slow
 def test_two_processes_give_the_figures_of_one(
-    data, score, pose_flags, clip_folder, inception_file
+    torchrun, data, score, pose_flags, clip_folder, inception_file
 ):
     out = data / "generated"
     out.mkdir()
-    for i in range(4):
+    for i in range(5):
         Image.open(data / f"images/{i}.png").rotate(20 * i).save(out / f"{i}.png")
     flags = [
         "--generated", out, *pose_flags, "--min-score", 0, "--clip", clip_folder,
         "--inception", inception_file, "--device", "cpu",
     ]  # fmt: skip
-    alone, _ = score(data, *flags, code=1)
-    launch = [
-        sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2,
-        "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0",
-        "--local-addr", "127.0.0.1", "-m", "posekit", "eval", "controlpose",
-        "--data", data, "--json", data / "two.json", *flags,
-    ]  # fmt: skip
-    done = subprocess.run(list(map(str, launch)), capture_output=True, text=True)
+    alone, _ = score(data, *flags)
+    command = "-m", "posekit", "eval", "controlpose", "--data", data, *flags
+    printed = torchrun(*command, "--json", data / "two.json")
     together = json.loads((data / "two.json").read_text())
-    assert done.stdout.count("Scores of") == done.stderr.count("no image for") == 1
+    assert printed.count("Scores of") == 1
     for name in ("ap", "cap", "pce", "fid", "kid", "clip", "images"):
         assert together[name] == pytest.approx(alone[name], rel=1e-3)
         back = together["by_view"]["back"][name]

@@ -84,16 +84,18 @@ def eval_gencape(
         )
 
     def load(name: str) -> Any:
-        from posekit.gencape.engine import Engine
-        from posekit.gencape.pretrained import load_model
-        from posekit.runtime.device import pick_device
+        from posekit.gencape.pretrained import load_engine
 
-        where = pick_device(device)
-        network = load_model(
-            name, quality=quality, backbone=backbone, rotations=rotations, mirror=mirror
-        )
-        return Engine(
-            network, where, precision=precision, batch_size=batch_size, cache=cache
+        return load_engine(
+            name,
+            quality=quality,
+            backbone=backbone,
+            rotations=rotations,
+            mirror=mirror,
+            device=device,
+            precision=precision,
+            batch_size=batch_size,
+            cache=cache,
         )
 
     results: list[dict[str, Any]] = []

@@ -36,10 +36,19 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(B, H, W, 3) uint8 to (B, N, C), row by row."""
-        return self.tokens(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
+        images = ((pixels - self.mean) / self.std).to(next(self.net.parameters()).dtype)
+        return self.tokens(images.permute(0, 3, 1, 2))
 
     def tokens(self, images: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def halve(self, dtype: torch.dtype) -> None:
+        """Cast frozen weights to half precision, once.
+
+        Autocast would keep each block's input in fp32, and moving those bytes takes
+        longer than the arithmetic.
+        """
+        self.net.to(dtype)
 
 
 class TimmBackbone(Backbone):
@@ -76,6 +85,20 @@ class DinoBackbone(Backbone):
 
     def extra_repr(self) -> str:
         return f"depths={self.depths}, unit_length={self.unit_length}"
+
+    def halve(self, dtype: torch.dtype) -> None:
+        """Also fold each LayerScale into the layer before it, which saves a pass."""
+        for block in self.net.encoder.layer:
+            for branch, name in (
+                (block.attention, "layer_scale1"),
+                (block.mlp, "layer_scale2"),
+            ):
+                last = [m for m in branch.modules() if isinstance(m, nn.Linear)][-1]
+                for scale in getattr(block, name).parameters():
+                    last.weight.mul_(scale[:, None])
+                    last.bias.mul_(scale)
+                setattr(block, name, nn.Identity())
+        super().halve(dtype)
 
     def tokens(self, images: Tensor) -> Tensor:
         patch = self.net.config.patch_size

@@ -82,23 +82,18 @@ def benchmark_keypoints(
 
     baseline["train"] = rate(plain_step, pairs)
 
-    def engine_of(
-        recipe: GenCapeRecipe, architecture: dict[str, Any], trained: bool = True
-    ) -> Engine:
-        model = GenCape(recipe, empty_backbone(architecture, recipe), trained=trained)
-        return Engine(model.eval(), place, precision=precision, batch_size=size)
-
-    trainer = Trainer(
-        GenCapeTask(engine_of(recipe, _SWIN_T), [], []), recipe, Run(Path()), place
-    )
+    model = GenCape(recipe, empty_backbone(_SWIN_T, recipe))
+    task = GenCapeTask(Engine(model, place, precision=precision), [], [])
+    trainer = Trainer(task, recipe, Run(Path()), place)
     tuned = {
         "train": rate(
             partial(trainer.step, [(0, _batch(pairs, 1, _KEYPOINTS, place))]), pairs
         )
     }
-    engine = engine_of(recipe, _SWIN_T)
-    engine.model.requires_grad_(False)
-    default = engine_of(default_recipe(), _DINO_S, trained=False)
+    engine, default = (
+        random_engine(name, place, precision=precision, batch_size=size)
+        for name in ("gencape-t", "default")
+    )
     for name, own, shots, count in (
         ("predict_1shot", engine, 1, size),
         ("predict_5shot", engine, 5, size),
@@ -115,6 +110,15 @@ def benchmark_keypoints(
         "per_second": {"baseline": baseline, "posekit": tuned},
         "speedup": {name: tuned[name] / baseline[name] for name in baseline},
     }
+
+
+def random_engine(model: str, device: torch.device, **options: Any) -> Engine:
+    """The model "default" or "gencape-t" as loaded to predict, with no download."""
+    trained = model != "default"
+    recipe = load_recipe(GenCapeRecipe, model) if trained else default_recipe()
+    backbone = empty_backbone(_SWIN_T if trained else _DINO_S, recipe)
+    network = GenCape(recipe, backbone, trained=trained)
+    return Engine(network.eval().requires_grad_(False), device, **options)
 
 
 def _plain_task(recipe: GenCapeRecipe, device: torch.device) -> GenCapeTask:

@@ -18,7 +18,7 @@ from posekit.poses import Category
 from posekit.poses.crop import Crop
 from posekit.poses.flips import flip_order
 from posekit.runtime.cuda_graphs import Graphed
-from posekit.runtime.device import ShrinkingBatches, autocast, pick_dtype
+from posekit.runtime.device import ShrinkingBatches, autocast, pick_dtype, stack_on
 from posekit.runtime.prefetch import batched, prefetched
 
 Shot = tuple[Example, Crop]
@@ -36,7 +36,10 @@ def cut(image: np.ndarray, crop: Crop, recipe: GenCapeRecipe) -> np.ndarray:
 
 
 class Engine:
-    """A model on its device, with the precision, batches and cache to run it in."""
+    """A model on its device, with the precision, batches and cache to run it in.
+
+    It takes the model over: in half precision, a frozen backbone is cast for good.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,11 @@ class Engine:
         self.model, self.recipe, self.device = model.to(device), model.recipe, device
         self.dtype = pick_dtype(precision, device)
         self.cache = FeatureCache(cache, model.backbone, self.dtype) if cache else None
+        self._backbone_autocast = self.dtype
+        frozen = not any(p.requires_grad for p in model.backbone.parameters())
+        if frozen and self.dtype != torch.float32:
+            model.backbone.halve(self.dtype)
+            self._backbone_autocast = torch.float32
         self.batch_size = batch_size or (128 if device.type == "cuda" else 16)
         # A CPU is fastest on one image at a time, which stays in its caches.
         self._image_batches = ShrinkingBatches(
@@ -131,7 +139,7 @@ class Engine:
                 filters = self.model.head.fit(encoded, points, labelled)
             shape, handicap = self._tensor(view.shape), self._tensor(view.handicap)
             supports.append(
-                Support(filters, shape, labelled.any(dim=0), skeleton, handicap)
+                Support(filters, shape, labelled.sum(dim=0), skeleton, handicap)
             )
         return Support.stack(supports)
 
@@ -140,7 +148,7 @@ class Engine:
         """Answer pairs of a support (V,) and a query's tokens, each on the CPU."""
         alike: dict[torch.Size, list[int]] = {}
         for index, (support, _) in enumerate(pairs):
-            alike.setdefault(support.valid.shape, []).append(index)
+            alike.setdefault(support.shots.shape, []).append(index)
         answers: dict[int, Located] = {}
         for indices in alike.values():
             found = self._pair_batches.map(self._locate, [pairs[i] for i in indices])
@@ -148,8 +156,8 @@ class Engine:
         return [answers[index] for index in range(len(pairs))]
 
     def _encode(self, crops: Sequence[np.ndarray]) -> list[Tensor]:
-        pixels = torch.from_numpy(np.stack(crops)).to(self.device)
-        with autocast(self.device, self.dtype):
+        pixels = stack_on(self.device, crops)
+        with autocast(self.device, self._backbone_autocast):
             (tokens,) = self._backbone(pixels)
         return list(tokens)
 

@@ -58,7 +58,7 @@ class GenCape(nn.Module):
 
     def choose_view(self, views: Support, query: Tensor) -> tuple[Support, Tensor]:
         pairs = torch.arange(len(query), device=query.device)
-        if isinstance(self.head, FittedHead) and views.valid.shape[1] > 1:
+        if isinstance(self.head, FittedHead) and views.shots.shape[1] > 1:
             view = self.head.choose_view(views, query)
         else:
             view = torch.zeros_like(pairs)
@@ -69,7 +69,7 @@ class GenCape(nn.Module):
     ) -> tuple[list[Tensor], list[Decoded]]:
         """Run the head, in chunks of keypoints if need be, with their indices."""
         index = torch.arange(
-            support.valid.shape[1] - self.head.anchors, device=query.device
+            support.shots.shape[1] - self.head.anchors, device=query.device
         )
         if self.slots is None or len(index) <= self.slots:
             return [index], [self.head(support, query)]

@@ -1,11 +1,16 @@
 """Loading the default model or a trained run."""
 
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from posekit.errors import PosekitError
 from posekit.gencape.backbones import empty_backbone, load_backbone
+from posekit.gencape.engine import Engine
 from posekit.gencape.model import GenCape
 from posekit.gencape.recipe import GenCapeRecipe, default_recipe
+from posekit.runtime.device import pick_device
 from posekit.runtime.recipes import build_recipe
 from posekit.runtime.runs import Run
 
@@ -42,3 +47,18 @@ def load_model(
         model = GenCape(recipe, load_backbone(recipe))
     model.load_weights(weights)
     return model.eval().requires_grad_(False)
+
+
+def load_engine(
+    name: str | Path = "default",
+    *,
+    device: str | torch.device | None = None,
+    precision: str = "auto",
+    batch_size: int | None = None,
+    cache: str | Path | None = None,
+    **changes: Any,
+) -> Engine:
+    """`load_model(name, **changes)`, on its device."""
+    where = pick_device(device)  # Refuse a wrong name before any download.
+    model = load_model(name, **changes)
+    return Engine(model, where, precision=precision, batch_size=batch_size, cache=cache)

@@ -43,6 +43,7 @@ class GenCapeRecipe(LoopSettings):
     gamma: float = 1e-3
 
     shots: int = 1
+    other_shots: tuple[int, ...] = ()
     augment: bool = True
     support_sets: int = 16
     holdout: float = 0.2
@@ -68,8 +69,19 @@ class GenCapeRecipe(LoopSettings):
                 "Fitted proposals need train_backbone=false, order_free=true and a "
                 "learned, skeleton, uniform or no graph. Start from gencape-dino."
             )
-        if self.proposals == "learned" and (self.rotations > 1 or self.mirror):
-            raise PosekitError("'rotations' and 'mirror' need proposals=fitted.")
+        if self.proposals == "learned" and (
+            self.rotations > 1 or self.mirror or self.other_shots
+        ):
+            raise PosekitError(
+                "'rotations', 'mirror' and 'other_shots' need proposals=fitted."
+            )
+        if min(self.shot_counts) < 1:
+            raise PosekitError("Each of 'other_shots' must be at least 1.")
+
+    @property
+    def shot_counts(self) -> list[int]:
+        """Every number of supports that training and validation use."""
+        return sorted({self.shots, *self.other_shots})
 
 
 QUALITIES = {

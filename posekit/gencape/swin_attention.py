@@ -44,7 +44,9 @@ class FusedWindowAttention(WindowAttention):
             return kept
         table = 16 * self.cpb_mlp(self.relative_coords_table).flatten(0, -2).sigmoid()
         N = math.prod(self.window_size)
-        bias = table.T[:, self.relative_position_index.view(N, N)]
+        # Unlike indexing, index_select has a backward pass that needs no sort.
+        index = self.relative_position_index.flatten()
+        bias = table.T.index_select(1, index).view(-1, N, N)
         bias = bias if mask is None else (bias + mask[:, None]).flatten(0, 1)
         bias = bias[None].to(dtype).contiguous()
         if not self.logit_scale.requires_grad:

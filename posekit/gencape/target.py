@@ -1,6 +1,6 @@
 """A category whose supports have been fitted, ready to be found in queries."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from posekit.gencape.engine import Engine, Shot
+from posekit.gencape.engine import Engine
 from posekit.gencape.examples import Example
 from posekit.gencape.grid import squared_distances
-from posekit.gencape.types import Encoded, Located, Support
+from posekit.gencape.kept_shots import KeptShots
+from posekit.gencape.types import Located, Support
 from posekit.poses import Box, Category, Instance
 from posekit.poses.crop import Crop
-from posekit.progress import progress_bar
 
 FlipPairs = Sequence[tuple[str, str]]
 
@@ -75,21 +75,7 @@ def fit_target(
     engine: Engine, category: Category, shots: list[Example], flip_pairs: FlipPairs = ()
 ) -> Target:
     """Fit the supports; with three or more, also predict each from the others."""
-    seen: dict[Shot, Tensor] = {}
-
-    def encode(wanted: Iterable[Shot]) -> Iterator[Encoded]:
-        wanted = list(wanted)
-        new = [shot for shot in wanted if shot not in seen]
-        if new:
-            with progress_bar(
-                len(new), f"Encoding {category.name}", "view", brief=True
-            ) as bar:
-                for shot, encoded in zip(new, engine.encode_shots(new), strict=True):
-                    seen[shot] = encoded.tokens.half()
-                    bar.update()
-        # Fresh wrappers let go of each Gram matrix, which outweighs its tokens.
-        return (Encoded(seen[shot]) for shot in wanted)
-
+    encode = KeptShots(engine, f"Encoding {category.name}")
     upright = dict(zip(shots, encode((shot, shot.crop) for shot in shots), strict=True))
     looks = {
         shot: _look(

@@ -37,9 +37,13 @@ class Support(NamedTuple):
 
     filters: Tensor  # (..., K, C) what each keypoint looks like
     shape: Tensor  # (..., K, 2) where it lies, on average
-    valid: Tensor  # (..., K) whether any shot labels it
+    shots: Tensor  # (..., K) how many shots label it
     skeleton: Tensor  # (..., K, K) the annotated edges
     handicap: Tensor  # (...) by how much this view must beat the others
+
+    @property
+    def valid(self) -> Tensor:
+        return self.shots > 0
 
     @classmethod
     def stack(cls, supports: Sequence["Support"]) -> "Support":
@@ -54,7 +58,7 @@ class Support(NamedTuple):
         return Support(
             self.filters[..., index, :],
             self.shape[..., index, :],
-            self.valid[..., index],
+            self.shots[..., index],
             self.skeleton[..., index, :][..., index],
             self.handicap,
         )

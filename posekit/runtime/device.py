@@ -3,10 +3,13 @@
 import os
 import platform
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from posekit.errors import PosekitError, unknown_name
@@ -14,6 +17,7 @@ from posekit.errors import PosekitError, unknown_name
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_ROWS_PER_COPY = 16
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -75,6 +79,28 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
         return torch.autocast(device.type, enabled=False)
     # The cache of cast weights cannot outlive a CUDA graph's capture.
     return torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+def stack_on(device: torch.device, arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    """Stack uint8 arrays of one shape on `device`, without waiting for a GPU."""
+    shape = len(arrays), *arrays[0].shape
+    staged = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    rows, starts = staged.numpy(), range(0, len(arrays), _ROWS_PER_COPY)
+
+    def copy(start: int) -> None:
+        part = slice(start, start + _ROWS_PER_COPY)
+        np.stack(list(arrays[part]), out=rows[part])
+
+    if len(starts) == 1:
+        copy(0)
+    else:  # One core copies images more slowly than a GPU encodes them.
+        list(_copiers().map(copy, starts))
+    return staged.to(device, non_blocking=device.type == "cuda")
+
+
+@cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(8)
 
 
 class ShrinkingBatches:

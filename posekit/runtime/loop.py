@@ -5,7 +5,7 @@ import logging
 import math
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any
@@ -22,6 +22,7 @@ from posekit.runtime import processes
 from posekit.runtime.batches import MicroBatch, micro_batch_size, step_batches
 from posekit.runtime.checkpoints import Progress, load_checkpoint, save_checkpoint
 from posekit.runtime.device import autocast, pick_dtype
+from posekit.runtime.gradients import ReplayedBackward
 from posekit.runtime.runs import Run, write_tensors
 from posekit.runtime.task import LoopSettings, Samples, Task
 
@@ -50,7 +51,6 @@ def train(
         task: Built after `torch.manual_seed(recipe.seed)`, so that it starts alike.
         config: What config.json holds beside the recipe; "model" names the trainer.
     """
-    micro_batch_size(recipe)
     trainer = Trainer(task, recipe, run, device)
     with ExitStack() as stack:
         if processes.is_main():
@@ -114,6 +114,13 @@ class Trainer:
         )
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        share = recipe.batch_size // processes.world_size()
+        self._passes = share // micro_batch_size(recipe)
+        self._backward: Callable[[Any], dict[str, torch.Tensor]] = self._eager_backward
+        # Several processes exchange gradients from hooks, which a graph would skip.
+        if task.replayable and device.type == "cuda" and processes.world_size() == 1:
+            self._backward = ReplayedBackward(self._forward, task.parameters())
+        self.model.train()
 
     def restore(self, model: str) -> None:
         if self.run.config_path.exists():
@@ -161,19 +168,17 @@ class Trainer:
 
     def step(self, batches: list[MicroBatch]) -> dict[str, torch.Tensor]:
         """One update. It reads nothing back from the device, so the host runs ahead."""
-        self.model.train()
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * rate_factor(self.progress.step, self.recipe)
         means: dict[str, torch.Tensor] = {}
         for number, (seed, batch) in enumerate(batches, 1):
+            prepared = self.task.prepare(batch)
             torch.manual_seed(seed)
             last = number == len(batches)
             with nullcontext() if last else self.accelerator.no_sync(self.model):
-                with autocast(self.device, self.dtype):
-                    losses = self.model(
-                        send_to_device(batch, self.device, non_blocking=True)
-                    )
-                self.scaler.scale(losses["loss"] / len(batches)).backward()
+                losses = self._backward(
+                    send_to_device(prepared, self.device, non_blocking=True)
+                )
             for name, value in losses.items():
                 means[name] = means.get(name, 0) + value.detach() / len(batches)
         if self.recipe.clip_norm:
@@ -186,6 +191,16 @@ class Trainer:
         self.optimizer.zero_grad()
         self.progress.step += 1
         return means
+
+    def _forward(self, batch: Any) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+        with autocast(self.device, self.dtype):
+            losses = self.model(batch)
+        return self.scaler.scale(losses["loss"] / self._passes), losses
+
+    def _eager_backward(self, batch: Any) -> dict[str, torch.Tensor]:
+        loss, losses = self._forward(batch)
+        loss.backward()
+        return losses
 
     def _log_losses(self, totals: list[dict[str, torch.Tensor]]) -> float:
         own = {n: torch.stack([t[n] for t in totals]).mean().item() for n in totals[0]}
@@ -202,6 +217,7 @@ class Trainer:
         self.model.eval()
         with torch.no_grad():
             figures = self.task.validate(self.progress.step)
+        self.model.train()
         self._log("validation", figures)
         shown = ", ".join(f"{n} {v:.4g}" for n, v in figures.items() if n != "score")
         logger.info(

@@ -64,7 +64,15 @@ class Task(nn.Module, ABC):
     validate_at_start = False
     """Whether the untrained model is useful, and so competes for the best weights."""
 
+    replayable = False
+    """Whether batches are dicts of tensors, and `forward` can be a CUDA graph: it reads
+    nothing back from the device, and depends on nothing but its batch and weights."""
+
     optimizer_class: type[torch.optim.AdamW] = torch.optim.AdamW
+
+    def prepare(self, batch: Any) -> Any:
+        """The host's work on a batch, before it goes to the device and `forward`."""
+        return batch
 
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, torch.Tensor]:

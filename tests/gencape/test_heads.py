@@ -19,7 +19,7 @@ from posekit.runtime.recipes import load_recipe
 
 close = torch.testing.assert_close
 PAPER = GenCapeRecipe(dim=32)
-DINO = replace(default_recipe(), dim=16, latent_dim=4)
+DINO = replace(default_recipe(), dim=16, latent_dim=4, other_shots=(5,))
 
 
 def model_of(recipe, trained=True, noise=0.05):
@@ -45,7 +45,7 @@ def episode(count):
 def test_padding_slots_change_no_result(recipe):
     model = model_of(recipe)
     support, query = episode(40)
-    support.valid[..., 30:] = False
+    support.shots[..., 30:] = 0
     padded = model(support, query)
     cut = model(support.keypoints(torch.arange(30)), query)
     close(padded.points[:, : cut.points.shape[1]], cut.points)
@@ -83,10 +83,21 @@ def test_more_than_100_keypoints_go_in_chunks():
     )
 
 
+@pytest.mark.parametrize("other_shots", [(), (5,)])
+def test_steering_heeds_the_number_of_shots_only_if_trained_on_several(other_shots):
+    model = model_of(replace(DINO, other_shots=other_shots))
+    support, query = episode(30)
+    one, five = (
+        model(support._replace(shots=count * support.shots), query).points
+        for count in (1, 5)
+    )
+    assert torch.equal(one, five) == (not other_shots)
+
+
 def test_a_pair_without_valid_keypoints_stays_finite():
     for recipe in (PAPER, DINO):
         support, query = episode(30)
-        support.valid[0] = False
+        support.shots[0] = 0
         assert model_of(recipe)(support, query).points.isfinite().all()
 
 

@@ -3,9 +3,12 @@
 import json
 
 import pytest
+import torch
 
 from posekit import KeypointPredictor
+from posekit.gencape.backbones import empty_backbone
 from posekit.gencape.examples import flatten, read_examples
+from posekit.gencape.recipe import default_recipe
 
 
 def test_two_processes_predict_as_one(
@@ -107,3 +110,16 @@ def test_the_benchmark_reports_each_ratio(posekit, tmp_path):
         assert (
             figures["speedup"][name] == rates["posekit"][name] / rates["baseline"][name]
         )
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_folding_the_layer_scales_changes_no_token(gated):
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = {"model_type": "dinov2", "use_swiglu_ffn": gated, **sizes}
+    backbone = empty_backbone(config, default_recipe()).requires_grad_(False).eval()
+    for parameter in backbone.parameters():
+        parameter += 0.2 * torch.randn_like(parameter)
+    pixels = torch.randint(256, (1, 56, 56, 3), dtype=torch.uint8)
+    before = backbone(pixels)
+    backbone.halve(torch.float32)
+    torch.testing.assert_close(backbone(pixels), before)

@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +14,7 @@ from posekit.gencape.examples import flatten, read_examples
 from posekit.gencape.model import GenCape
 from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.training.data import split_data
-from posekit.gencape.training.samples import EpisodeSamples, augmented
+from posekit.gencape.training.samples import EpisodeSamples, QuerySamples, augmented
 from posekit.gencape.training.task import GenCapeTask
 from posekit.poses.crop import Crop
 from posekit.runtime.recipes import load_recipe, shipped_recipes
@@ -104,6 +108,42 @@ def test_resuming_ends_with_the_same_weights(
         read_tensors(Run(tmp_path / n).last_path)[0] for n in ("whole", "parts")
     )
     assert all(torch.equal(whole[key], parts[key]) for key in whole)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("gencape-t", marks=pytest.mark.slow), "gencape-dino"]
+)
+def test_kill_9_at_any_write_then_resume_is_exact(
+    posekit, cards, small, tmp_path, name
+):
+    command = ["train", "gencape", "--recipe", name, "--data", cards, *small]
+    command += ["--steps", 8, "--set", "checkpoint_every=2"]
+    command += ["--set", "validate_every=3", "--resume", "--out"]
+    assert posekit(*command, tmp_path / "whole").code == 0
+    script = [sys.executable, Path(__file__).with_name("killed.py")]
+    words = map(str, [*script, *command, tmp_path / "parts"])
+    threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    done = subprocess.run(list(words), capture_output=True, text=True, env=threads)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.rpartition("kills:")[2]) >= 5
+    for file in ("model.safetensors", "best.safetensors"):
+        whole, parts = (
+            read_tensors(tmp_path / run / file)[0] for run in ("whole", "parts")
+        )
+        assert all(torch.equal(whole[key], parts[key]) for key in whole)
+    assert sorted(path.name for path in (tmp_path / "parts").iterdir()) == sorted(
+        path.name for path in (tmp_path / "whole").iterdir()
+    )
+
+
+def test_support_sets_have_every_number_of_shots_that_a_category_allows(
+    world, tmp_path
+):
+    recipe = load_recipe(GenCapeRecipe, "gencape-dino", shots=2, support_sets=4)
+    samples = QuerySamples(read_examples(world.write(tmp_path, 8)), recipe)
+    sizes = [len(set(shots)) for _, shots in samples.sets]
+    assert sizes == [1] * 4 + [2] * 4 + [3] * 4  # Eight cards are too few for ten.
+    assert len({shots[0] for _, shots in samples.sets}) == 4
 
 
 def test_harmful_training_leaves_the_default_as_the_best(

@@ -40,7 +40,8 @@ class ModelAnswers:
         """Yield episodes with their points (Q, K, 2), less the unreadable pairs."""
         for _, group in groupby(episodes, key=lambda episode: episode.category):
             members = list(group)
-            plans = {episode.supports: self._plan(episode) for episode in members}
+            distinct = {episode.supports: episode for episode in members}
+            plans = {shots: self._plan(episode) for shots, episode in distinct.items()}
             self._encode(members, plans)
             readable = without(members, set(self.unreadable))
             # Episodes with the same supports share one fit.

@@ -42,7 +42,7 @@ class FittedHead(nn.Module):
         """(B,) the view of (B, V) that each query (B, N, C) matches best."""
         with autocast(query.device, torch.float32):
             maps = views.filters.flatten(1, 2) @ query.float().mT
-            maps = maps.unflatten(1, views.valid.shape[1:])
+            maps = maps.unflatten(1, views.shots.shape[1:])
             weights = self._weights(views)
             points, peaks = local_soft_argmax(maps, _PEAK_TEMPERATURE)
             expected, _ = fit_shape(views.shape, points, _trust(peaks, weights))
@@ -88,7 +88,7 @@ class FittedHead(nn.Module):
         return {"offset": keypoint_mean((distance / 0.05).log1p().mean(dim=0), counted)}
 
     def _weights(self, support: Support) -> Tensor:
-        index = torch.arange(support.valid.shape[-1], device=support.valid.device)
+        index = torch.arange(support.shots.shape[-1], device=support.shots.device)
         return support.valid * torch.where(index < self.anchors, _ANCHOR_WEIGHT, 1.0)
 
 

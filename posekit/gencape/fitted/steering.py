@@ -47,6 +47,8 @@ class Steering(nn.Module):
         self.embed = nn.Sequential(
             nn.Linear(_WINDOW**2 + _STATISTICS, dim), nn.GELU(), nn.Linear(dim, dim)
         )
+        # Many shots make sharper filters, which want less help from the shape.
+        self.doubt = nn.Linear(1, dim, bias=False) if recipe.other_shots else None
         self.graph = GraphInference(dim, recipe)
         self.layers = nn.ModuleList(_GraphLayer(dim) for _ in range(recipe.layers))
 
@@ -59,6 +61,10 @@ class Steering(nn.Module):
         trace: GraphTrace,
     ) -> Controls:
         tokens = self.embed(_describe(evidence, anchors))
+        if self.doubt is not None:
+            tokens = tokens + self.doubt(
+                3 * support.shots.clamp(min=1).float().rsqrt()[..., None] - 2
+            )
         shares = support.valid / support.valid.sum(dim=1, keepdim=True).clamp(min=1)
         query = (shares[..., None] * tokens).sum(dim=1)
         adjacency = self.graph(tokens, query, support, trace)

@@ -93,7 +93,7 @@ class GraphInference(nn.Module):
         )
 
     def _given(self, support: Support) -> Tensor:
-        K = support.valid.shape[1]
+        K = support.shots.shape[1]
         if self.recipe.graph == "skeleton":
             return support.skeleton
         if self.recipe.graph == "random":

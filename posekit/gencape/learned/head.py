@@ -60,7 +60,7 @@ class LearnedHead(nn.Module):
 
     def forward(self, support: Support, query: Tensor) -> Decoded:
         B, N, _ = query.shape
-        K, dim = support.valid.shape[1], self.recipe.dim
+        K, dim = support.shots.shape[1], self.recipe.dim
         # A pair with no valid keypoint would leave self-attention without any key.
         keep = support.valid | ~support.valid.any(dim=1, keepdim=True)
         centres = cell_centres(N, query.device)

@@ -85,13 +85,13 @@ def _with_images(examples: Examples, purpose: str) -> Examples:
 
 def _own_episodes(examples: Examples, recipe: GenCapeRecipe) -> list[Episode]:
     """The benchmark's episodes, with fewer queries where a category is small."""
-    large = {
-        c: members for c, members in examples.items() if len(members) > recipe.shots
-    }
-    queries = min(
-        [QUERIES, *(len(members) - recipe.shots for members in large.values())]
-    )
-    episodes = draw_episodes(large, recipe.shots, recipe.val_episodes, queries)
+    episodes = []
+    for shots in recipe.shot_counts:
+        large = {c: members for c, members in examples.items() if len(members) > shots}
+        queries = min([QUERIES, *(len(members) - shots for members in large.values())])
+        episodes += draw_episodes(large, shots, recipe.val_episodes, queries)
+    # A category's episodes stay together, since they share its tokens.
+    episodes.sort(key=lambda episode: list(examples).index(episode.category))
     present = set(flatten(_with_images(examples, "validation")))
     return without(episodes, set(flatten(examples)) - present)
 

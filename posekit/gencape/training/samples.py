@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from posekit.gencape.engine import cut, skeleton_matrix
 from posekit.gencape.examples import Example, Examples
 from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.training.supports import draw_sets
 from posekit.poses import Category
 from posekit.poses.crop import Crop
 from posekit.runtime.task import Samples
-
-SupportSet = tuple[Category, list[Example]]
 
 _FITTED_KEYPOINTS = 32
 
@@ -26,46 +24,36 @@ def augmented(crop: Crop, rng: np.random.Generator) -> Crop:
 
 
 class _PaddedSamples(Samples):
+    """Samples that all have the same number of keypoints, so that steps are alike."""
+
     def __init__(
         self, examples: Examples, recipe: GenCapeRecipe, most_keypoints: int | None
     ) -> None:
-        self.examples, self.recipe, self.most_keypoints = (
-            examples,
-            recipe,
-            most_keypoints,
-        )
+        self.examples, self.recipe = examples, recipe
+        largest = max(category.num_keypoints for category in examples)
+        self.slots = min(largest, most_keypoints or largest)
 
-    def collate(
-        self, samples: Sequence[dict[str, np.ndarray]]
-    ) -> dict[str, torch.Tensor]:
-        """Stack, with zeros up to the batch's largest number of keypoints."""
-        batch = {}
-        for key in samples[0]:
-            arrays = [sample[key] for sample in samples]
-            shape = np.max([array.shape for array in arrays], axis=0).astype(int)
-            padded = np.zeros((len(arrays), *shape), dtype=arrays[0].dtype)
-            for row, array in enumerate(arrays):
-                padded[row][tuple(slice(size) for size in array.shape)] = array
-            batch[key] = torch.from_numpy(padded)
-        return batch
-
-    def _keypoints(self, category: Category, rng: np.random.Generator) -> np.ndarray:
-        count = category.num_keypoints
-        if self.most_keypoints is None or count <= self.most_keypoints:
-            return np.arange(count)
-        return np.sort(rng.choice(count, self.most_keypoints, replace=False))
+    def _keypoints(
+        self, category: Category, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The keypoint in each slot, and which slots are more than padding."""
+        count, slots = category.num_keypoints, np.arange(self.slots)
+        if count <= self.slots:
+            return slots % count, slots < count
+        return np.sort(rng.choice(count, self.slots, replace=False)), slots < count
 
     def _cut(
         self,
         examples: Sequence[Example],
         keypoints: np.ndarray,
+        real: np.ndarray,
         rng: np.random.Generator,
     ) -> dict[str, np.ndarray]:
         crops = [
             augmented(e.crop, rng) if self.recipe.augment else e.crop for e in examples
         ]
         pairs = list(zip(examples, crops, strict=True))
-        labelled = np.stack([e.instance.labelled[keypoints] for e in examples])
+        labelled = np.stack([e.instance.labelled[keypoints] for e in examples]) & real
         points = np.stack(
             [crop.to_crop(e.instance.points[keypoints]) for e, crop in pairs]
         )
@@ -83,8 +71,8 @@ class EpisodeSamples(_PaddedSamples):
         category = list(self.examples)[rng.integers(len(self.examples))]
         members = self.examples[category]
         chosen = rng.choice(len(members), self.recipe.shots + 1, replace=False)
-        keypoints = self._keypoints(category, rng)
-        sample = self._cut([members[i] for i in chosen], keypoints, rng)
+        keypoints, real = self._keypoints(category, rng)
+        sample = self._cut([members[i] for i in chosen], keypoints, real, rng)
         return sample | {"skeleton": skeleton_matrix(category)[keypoints][:, keypoints]}
 
 
@@ -93,18 +81,7 @@ class QuerySamples(_PaddedSamples):
 
     def __init__(self, examples: Examples, recipe: GenCapeRecipe) -> None:
         super().__init__(examples, recipe, _FITTED_KEYPOINTS)
-        rng = np.random.default_rng(0)  # Alike for all seeds, which then share a cache.
-        self.sets: list[SupportSet] = [
-            (
-                category,
-                [
-                    members[i]
-                    for i in rng.choice(len(members), recipe.shots, replace=False)
-                ],
-            )
-            for category, members in examples.items()
-            for _ in range(recipe.support_sets)
-        ]
+        self.sets = draw_sets(examples, recipe)
 
     def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
         number = rng.integers(len(self.sets))
@@ -112,10 +89,6 @@ class QuerySamples(_PaddedSamples):
         others = [
             example for example in self.examples[category] if example not in shots
         ]
-        keypoints = self._keypoints(category, rng)
-        sample = self._cut([others[rng.integers(len(others))]], keypoints, rng)
-        return sample | {
-            "set": np.array([number]),
-            "keypoints": keypoints,
-            "real": np.ones(len(keypoints), dtype=bool),
-        }
+        keypoints, real = self._keypoints(category, rng)
+        sample = self._cut([others[rng.integers(len(others))]], keypoints, real, rng)
+        return sample | {"set": number, "keypoints": keypoints, "real": real}

@@ -1,7 +1,10 @@
 """GenCape's loss and validation, as the shared loop needs them."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from posekit.gencape.engine import Engine
 from posekit.gencape.evaluation.answers import ModelAnswers
@@ -10,7 +13,7 @@ from posekit.gencape.evaluation.scoring import score_answers
 from posekit.gencape.learned.head import LearnedHead
 from posekit.gencape.learned.heatmaps import on_map
 from posekit.gencape.loss import vae_loss
-from posekit.gencape.training.samples import SupportSet
+from posekit.gencape.training.supports import SupportSet, fit_sets
 from posekit.gencape.types import Support
 from posekit.runtime import processes
 from posekit.runtime.device import autocast
@@ -20,6 +23,8 @@ from posekit.runtime.task import Task
 class GenCapeTask(Task):
     """`sets` are the support sets that a fitted head's samples refer to."""
 
+    replayable = True
+
     def __init__(
         self, engine: Engine, validation: list[Episode], sets: list[SupportSet]
     ) -> None:
@@ -27,16 +32,30 @@ class GenCapeTask(Task):
         self.model, self.engine = engine.model, engine
         self.validation, self.sets = validation, sets
         self.validate_at_start = engine.recipe.proposals == "fitted"
-        self._fits: dict[int, Support] = {}
+
+    @torch.no_grad()
+    def prepare(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Add what is kept between steps: cached tokens, and fitted supports."""
+        batch = dict(batch)
+        if self.engine.cache is not None and not self.model.recipe.augment:
+            pixels = batch.pop("pixels")
+            encoded = self.engine.encode(list(pixels.flatten(0, 1).numpy()))
+            batch["tokens"] = torch.stack(encoded).unflatten(0, pixels.shape[:2])
+        if self.sets:
+            sets = batch.pop("set").tolist()
+            views = self._views(sets, batch.pop("keypoints"), batch.pop("real"))
+            batch |= views._asdict()
+        return batch
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         head = self.model.head
-        tokens = self._encode(batch["pixels"])  # (B, shots + 1, N, C), the query last
+        tokens = self._tokens(batch)  # (B, shots + 1, N, C), the query last
         query, truth = tokens[:, -1], batch["points"][:, -1]
         if isinstance(head, LearnedHead):
             support = _pooled(head, tokens[:, :-1], batch)
         else:
-            support = self._fitted(query, batch)
+            views = Support(*(batch[name] for name in Support._fields))
+            support, _ = self.model.choose_view(views, query)
         decoded = head(support, query)
         counted = support.valid[:, head.anchors :] & batch["labelled"][:, -1]
         with autocast(query.device, torch.float32):
@@ -64,41 +83,25 @@ class GenCapeTask(Task):
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         self.model.load_weights(weights)
 
-    def _encode(self, pixels: Tensor) -> Tensor:
-        crops = pixels.flatten(0, 1)
-        if self.engine.cache is None or self.model.recipe.augment:
-            tokens = self.model.backbone(crops)
-        else:
-            encoded = self.engine.encode(list(crops.cpu().numpy()))
-            tokens = torch.stack([own.float() for own in encoded])
-        return tokens.unflatten(0, pixels.shape[:2])
+    @cached_property
+    def _fits(self) -> list[Support]:
+        return fit_sets(self.engine, self.sets)
 
-    @torch.no_grad()
-    def _fitted(self, queries: Tensor, batch: dict[str, Tensor]) -> Support:
-        """Each query's choice among its set's views, cut to the sample's keypoints."""
-        anchors = torch.arange(self.model.head.anchors, device=queries.device)
-        chosen = []
-        rows = zip(
-            batch["set"][:, 0].tolist(),
-            batch["keypoints"],
-            batch["real"],
-            queries,
-            strict=True,
-        )
-        for number, keypoints, real, query in rows:
-            if number not in self._fits:
-                category, shots = self.sets[number]
-                self._fits[number] = self.engine.fit(
-                    category, shots, self.engine.plan(category, shots)
-                )
-            views = self._fits[number].keypoints(
-                torch.cat([anchors, keypoints + len(anchors)])
-            )
-            views.valid[:, len(anchors) :] &= real
-            chosen.append(
-                self.model.choose_view(Support.stack([views]), query[None])[0].take(0)
-            )
-        return Support.stack(chosen)
+    def _tokens(self, batch: dict[str, Tensor]) -> Tensor:
+        if "tokens" in batch:
+            return batch["tokens"].float()
+        pixels = batch["pixels"]
+        return self.model.backbone(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2])
+
+    def _views(self, sets: list[int], keypoints: Tensor, real: Tensor) -> Support:
+        """(B, V) each sample's set, cut to its keypoints (B, K) after the anchors."""
+        anchors, device = self.model.head.anchors, self.engine.device
+        index = F.pad(keypoints + anchors, (anchors, 0))
+        index[:, :anchors] = torch.arange(anchors)
+        rows = zip(sets, index.to(device), strict=True)
+        views = Support.stack([self._fits[n].keypoints(own) for n, own in rows])
+        views.shots[..., anchors:] *= real.to(device)[:, None]
+        return views
 
 
 def _pooled(head: LearnedHead, tokens: Tensor, batch: dict[str, Tensor]) -> Support:

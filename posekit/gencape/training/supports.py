@@ -1,0 +1,49 @@
+"""The fixed sets of supports on which a fitted head trains, each fitted only once."""
+
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from posekit.gencape.engine import Engine
+from posekit.gencape.examples import Example, Examples
+from posekit.gencape.kept_shots import KeptShots
+from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.types import Support
+from posekit.poses import Category
+from posekit.progress import progress_bar
+
+SupportSet = tuple[Category, list[Example]]
+
+
+def draw_sets(examples: Examples, recipe: GenCapeRecipe) -> list[SupportSet]:
+    """`support_sets` sets for each category and number of shots."""
+    rng = np.random.default_rng(0)  # Alike for all seeds, which then share a cache.
+    sets = []
+    for category, members in examples.items():
+        counts = [shots for shots in recipe.shot_counts if shots < len(members)]
+        # A support is encoded once for each view, so the sets share a few of them.
+        size = max(recipe.support_sets, 2 * max(counts))
+        pool = rng.permutation(len(members))[:size]
+        for shots in counts:
+            for number in range(recipe.support_sets):
+                first, *others = np.roll(pool, -number)
+                chosen = [first, *rng.choice(others, shots - 1, replace=False)]
+                sets.append((category, [members[int(index)] for index in chosen]))
+    return sets
+
+
+def fit_sets(engine: Engine, sets: list[SupportSet]) -> list[Support]:
+    """Each set's support (V,). One with no mirror image repeats a view, to stack."""
+    index = torch.arange(engine.recipe.rotations + engine.recipe.mirror)
+    fits = []
+    with progress_bar(len(sets), "Fitting supports", "set", brief=True) as bar:
+        for category, group in groupby(sets, key=lambda own: own[0]):
+            encode = KeptShots(engine)
+            for _, shots in group:
+                views = engine.fit(
+                    category, shots, engine.plan(category, shots), encode
+                )
+                fits.append(views.take(index % len(views.handicap)))
+                bar.update()
+    return fits

@@ -1,0 +1,53 @@
+"""A training step's forward and backward pass, replayed as one CUDA graph.
+
+A step is thousands of small kernels, whose launches take longer than their work.
+"""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from posekit.runtime.cuda_graphs import Graphed
+
+Named = dict[str, Tensor]
+
+
+class ReplayedBackward:
+    """Adds a batch's gradients to the parameters', as `backward` would.
+
+    Args:
+        forward: From a batch to the tensor to differentiate, and the figures to log.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[[Named], tuple[Tensor, Named]],
+        parameters: Iterable[Tensor],
+    ) -> None:
+        self._forward = forward
+        self._parameters = [p for p in parameters if p.requires_grad]
+        self._used: list[Tensor] = []
+        self._keys: list[str] = []
+        self._logged: list[str] = []
+        self._graphed = Graphed(self._run)
+
+    def __call__(self, batch: Named) -> Named:
+        self._keys = list(batch)
+        joined, *figures = self._graphed(*batch.values())
+        parts = joined.split([parameter.numel() for parameter in self._used])
+        for parameter, part in zip(self._used, parts, strict=True):
+            gradient = part.view_as(parameter)
+            earlier = parameter.grad
+            parameter.grad = gradient if earlier is None else earlier.add_(gradient)
+        return dict(zip(self._logged, figures, strict=True))
+
+    def _run(self, *tensors: Tensor) -> list[Tensor]:
+        loss, figures = self._forward(dict(zip(self._keys, tensors, strict=True)))
+        gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+        pairs = zip(self._parameters, gradients, strict=True)
+        found = {parameter: own for parameter, own in pairs if own is not None}
+        self._used, self._logged = list(found), list(figures)
+        # One tensor leaves the graph in one copy.
+        joined = torch.cat([gradient.flatten() for gradient in found.values()])
+        return [joined, *(figure.detach() for figure in figures.values())]

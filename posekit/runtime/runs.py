@@ -75,10 +75,10 @@ class Run:
             )
         version = config.get("format_version")
         check_format_version(self.config_path, version, FORMAT_VERSION)
-        if config.get("model") != model:
-            raise PosekitError(
-                f"{self.folder} is a run of {config.get('model')}, not of {model}."
-            )
+        if not (found := config.get("model")):
+            raise PosekitError(f'{self.config_path} does not name its "model".')
+        if found != model:
+            raise PosekitError(f"{self.folder} is a run of {found}, not of {model}.")
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:

@@ -232,6 +232,15 @@ def test_mp100_is_not_taken_for_a_dataset_of_people(posekit, coco):
     assert "holds MP-100" in posekit("eval", "controlpose", "--data", "data/mp100").err
 
 
+def test_with_no_image_yet_eval_says_where_they_belong(posekit, root, coco):
+    labels = json.loads((root / "tests/gencape/version1/cards/labels.json").read_text())
+    write(labels)
+    posekit("prepare", "mp100")
+    backbone = root / "tests/gencape/version1/backbone"
+    result = posekit("eval", "gencape", "--queries", 1, "--backbone", backbone)
+    assert (result.code, "data/mp100/images" in result.err) == (2, True)
+
+
 def test_changed_annotations_need_overwrite(posekit, coco):
     posekit("prepare", "mp100")
     write({**coco, "info": {}})

@@ -145,6 +145,7 @@ def complete(tmp_path_factory):
         ("posekit predict --supp", ["--support"]),
         ("posekit generate --device c", ["cuda", "cpu"]),
         ("posekit prepare humanart --layout h", ["humansd"]),
+        ("posekit train controlpose --recipe controlpose-s", ["controlpose-sdxl"]),
         ("posekit predict --support ", []),  # bash then offers files.
     ],
 )

@@ -47,6 +47,12 @@ def test_a_fault_in_a_recipe_names_the_file_that_has_it(tmp_path, text, cause):
         load_recipe(Recipe, tmp_path / "child.toml")
 
 
+def test_a_config_without_its_model(tmp_path):
+    Run(tmp_path).write_config({"recipe": {}})
+    with pytest.raises(PosekitError, match='does not name its "model"'):
+        Run(tmp_path).config("gencape")
+
+
 def test_a_downloaded_model_is_not_overwritten_as_a_run(tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "dinov2"})
     with pytest.raises(PosekitError, match="not a posekit run's"):

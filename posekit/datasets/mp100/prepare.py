@@ -72,6 +72,8 @@ def prepare_mp100(
     official = {key: read_annotations(path) for key, path in paths.items()}
 
     write_version(out, "mp100")
+    # Even when empty, so that a later command looks for the images there.
+    layout.images_folder(out).mkdir(exist_ok=True)
     splits = _write_annotations(out, paths, official)
     wanted = wanted_images(official.values())
     # `out` itself is tried because the original code keeps its images there.

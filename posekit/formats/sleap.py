@@ -16,6 +16,8 @@ from posekit.formats.paths import base_name, is_file
 from posekit.formats.pixels import exif_orientation
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 
+_BLOCK = 2**18
+
 
 def read(path: Path, images_dir: Path | None = None) -> LabelSet:
     with using_sleap_io(path) as sleap_io:
@@ -149,7 +151,20 @@ def write(labels: LabelSet, path: Path) -> None:
         frames, skeletons=list(skeletons.values()), tracks=list(tracks.values())
     )
     with atomic_path(path) as scratch:
+        _check_room(scratch, images)
         sleap_io.save_slp(project, str(scratch), verbose=False)
+
+
+def _check_room(scratch: Path, images: list[ImageEntry]) -> None:
+    """Try out more bytes than the project needs: HDF5 crashes when a write fails."""
+    size = sum(
+        1000 + sum(500 + 40 * len(instance.points) for instance in image.instances)
+        for image in images
+    )
+    with scratch.open("wb") as file:
+        for _ in range(size // _BLOCK + 2):
+            file.write(bytes(_BLOCK))
+    scratch.unlink()
 
 
 def _places(

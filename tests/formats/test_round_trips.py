@@ -183,6 +183,26 @@ def test_a_failed_write_leaves_nothing(format, tmp_path):
     assert not list(tmp_path.glob("out/*"))
 
 
+@pytest.mark.parametrize("format", OUT)
+def test_a_full_disk_keeps_the_earlier_labels(format, random_labels, tmp_path):
+    resource = pytest.importorskip("resource")
+    labels, out = random_labels(0), tmp_path / OUT[format]
+
+    def files():
+        return {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
+
+    write_labels(labels, out, format)
+    before, limits = files(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = max(len(data) for p, data in before.items() if p.suffix != ".PNG") // 2
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(PosekitError, match="Cannot write"):
+            write_labels(labels, out, format)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files() == before
+
+
 def test_pycocotools_reads_our_coco(random_labels, tmp_path):
     from pycocotools.coco import COCO
 

@@ -29,6 +29,13 @@ def test_sure_points_are_filled_doubtful_ones_are_not_and_unlabelled_ones_absent
     assert (drawn[52:69, 72:89] == 90).all() and (image == 90).all()
 
 
+def test_a_caption_hides_no_point():
+    instance = Instance([[12, 8]], [2], box=(0, 0, 90, 90), score=1.0)
+    category = Category(1, "a long name", ("nose",))
+    drawn = draw_instances(np.zeros((99, 99, 3), np.uint8), [instance], [category])
+    assert tuple(drawn[8, 12]) == colour(0)
+
+
 def test_names_stay_text_in_the_report(tmp_path):
     with open_report(
         tmp_path / "r.html", [Category(1, HOSTILE, (HOSTILE, "b", "c"))], 1

@@ -70,7 +70,8 @@ class Job:
                     len(keys),
                 )
             processes.gather(None)  # All have seen the same work before any adds to it.
-            self._predict(processes.shard(todo), own)
+            if todo:
+                self._predict(processes.shard(todo), own)
             shares = processes.gather(list(self.skipped))
             self.skipped = dict.fromkeys(
                 [*self.source.skipped, *(s for share in shares for s in share)]

@@ -13,13 +13,12 @@ from posekit.errors import PosekitError, unknown_name
 from posekit.formats.pixels import read_image, upright_rgb
 from posekit.gencape.engine import Engine, cut
 from posekit.gencape.examples import flatten, read_examples
-from posekit.gencape.pretrained import load_model
+from posekit.gencape.pretrained import load_engine
 from posekit.gencape.search.finder import MOST_INSTANCES, Finder
 from posekit.gencape.support_check import SupportCheck, check_supports
 from posekit.gencape.target import FlipPairs, Target, fit_target
 from posekit.poses import Box, Category, Instance, LabelSet
 from posekit.poses.crop import Crop, clean_box
-from posekit.runtime.device import pick_device
 
 Picture = str | Path | np.ndarray | Image.Image
 Boxes = Sequence[Box] | np.ndarray
@@ -69,19 +68,18 @@ class KeypointPredictor:
 
         The other arguments are the options of `posekit predict` with the same names.
         """
-        where = pick_device(device)
-        network = load_model(
+        engine = load_engine(
             model,
             quality=quality,
             backbone=None if backbone is None else str(backbone),
             rotations=rotations,
             mirror=mirror,
+            device=device,
+            precision=precision,
+            batch_size=batch_size,
+            cache=cache,
         )
-        return cls(
-            Engine(
-                network, where, precision=precision, batch_size=batch_size, cache=cache
-            )
-        )
+        return cls(engine)
 
     def set_supports(
         self,

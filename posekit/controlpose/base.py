@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import diffusers
 import numpy as np
 import torch
 from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
+from huggingface_hub import file_exists
 from transformers import CLIPTextModel, CLIPTextModelWithProjection
 
 from posekit.controlpose import single_file
@@ -189,10 +189,8 @@ def _from_folder(name: str, dtype: torch.dtype) -> Any:
 
 def _load(kind: Any, source: str | Path, flag: str, dtype: torch.dtype) -> Any:
     """One model, from its half-size files if it has them."""
-    load = partial(load_whole, kind, source, flag, dtype=dtype)
     if Path(source).is_dir():
-        return load(variant=_HALF if any(Path(source).glob(f"*.{_HALF}*")) else None)
-    try:
-        return load(variant=_HALF)
-    except OSError:
-        return load()
+        half = any(Path(source).glob(f"*.{_HALF}*"))
+    else:  # Asked, since diffusers prints an error for a file that it does not find.
+        half = file_exists(str(source), f"diffusion_pytorch_model.{_HALF}.safetensors")
+    return load_whole(kind, source, flag, dtype=dtype, variant=_HALF if half else None)

@@ -105,6 +105,25 @@ def test_a_hub_id_downloads_one_file_for_each_model(
     ]
 
 
+@pytest.mark.parametrize("variant", ["fp16.", ""])
+def test_a_hub_controlnet_may_lack_half_size_files(
+    figures, tmp_path, monkeypatch, variant
+):
+    repository, commit = tmp_path / "models--someone--control", "0" * 40
+    folder = shutil.copytree(figures / "controlnet", repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    [path] = folder.glob("*.safetensors")
+    path.rename(path.with_suffix(f".{variant}safetensors"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(base, "reachable", str)
+    monkeypatch.setattr(base, "file_exists", lambda _, name: (folder / name).exists())
+    plain, name = base.load_base(figures / "base", torch.float16)
+    pipeline, _ = base.load_controlnet(plain, name, "someone/control", torch.float16)
+    assert pipeline.controlnet.dtype == torch.float16
+
+
 @pytest.mark.parametrize(
     "part",
     ["base/text_encoder", "base/text_encoder_2", "base/unet", "base/vae", "controlnet"],
@@ -117,6 +136,19 @@ def test_a_part_that_lacks_a_weight_is_refused(tiny_sdxl, tmp_path, part):
     save_file(weights, path)
     with pytest.raises(PosekitError, match=f"{part}' lacks 1 of the weights"):
         PoseGenerator.from_pretrained(folder / "base", folder / "controlnet")
+
+
+def test_the_older_key_names_of_published_files_count_as_whole(figures, tmp_path):
+    folder = shutil.copytree(figures / "base", tmp_path / "base")
+    path = folder / "vae/diffusion_pytorch_model.safetensors"
+    weights = load(path.read_bytes())
+    older = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
+    pattern = re.compile("|".join(older))
+    save_file(
+        {pattern.sub(lambda m: older[m[0]], key): w for key, w in weights.items()}, path
+    )
+    pipeline, _ = base.load_base(folder, torch.float16)
+    torch.testing.assert_close(dict(pipeline.vae.state_dict()), weights)
 
 
 def test_a_tokenizer_without_its_files_is_refused(figures, tmp_path):

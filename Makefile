@@ -38,4 +38,5 @@ demo: install
 		--person-prompt "a person in a blue shirt" \
 		--person-prompt "a person in a yellow shirt" \
 		--base examples/figures/base --controlnet examples/figures/controlnet \
-		--scheduler ddim --steps 10 --guidance 3 --side-by-side --out $(DEMO)/figures.png
+		--scheduler ddim --steps 10 --guidance 3 --side-by-side \
+		--out $(DEMO)/figures.png --overwrite

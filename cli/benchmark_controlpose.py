@@ -21,10 +21,12 @@ def benchmark_controlpose(
         Option(help="The size of the random models. By default sd15 on CUDA only."),
     ] = None,
     size: Annotated[
-        int | None, Option(min=64, max=2048, help="Pixels a side: 512, small 128.")
+        int | None,
+        Option(min=64, max=2048, help="Pixels a side; 512 for sd15 and 128 for small."),
     ] = None,
     steps: Annotated[
-        int | None, Option(min=1, max=999, help="Denoising steps: 20, small 10.")
+        int | None,
+        Option(min=1, max=999, help="Denoising steps; 20 for sd15 and 10 for small."),
     ] = None,
     repeats: Annotated[int, Option(min=1, help="Timed images, after one more.")] = 3,
     device: options.Device = None,

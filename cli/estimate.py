@@ -44,7 +44,7 @@ def estimate(
     from posekit.formats.writing import check_writable
     from posekit.people.media import estimate_media, list_media
 
-    files = list_media(inputs)
+    files, passed_over = list_media(inputs)
     refuse_same_file(files, [out])
     check_writable(out)
     refuse_overwrite(out, overwrite)
@@ -60,4 +60,4 @@ def estimate(
     console.say(f"Wrote {out}. Images: {len(poses.images):,}. People: {people:,}.")
     if not people:
         console.warn("Nobody was found. A lower --min-score accepts fainter people.")
-    console.finish(skipped)
+    console.finish(passed_over + skipped)

@@ -84,7 +84,8 @@ def generate(
         Path | None, _model("A run of `train controlpose`; it brings its own models.")
     ] = None,
     lora: Annotated[
-        list[str] | None, _model("May be repeated.", metavar="NAME[:STRENGTH]")
+        list[str] | None,
+        _model("A LoRA to apply; may be repeated.", metavar="NAME[:STRENGTH]"),
     ] = None,
     sticks: Annotated[
         Literal["openpose", "xinsir"] | None,

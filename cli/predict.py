@@ -34,7 +34,8 @@ def predict(
         list[Path] | None, Argument(help="Images, folders and videos.")
     ] = None,
     to: Annotated[
-        str | None, Option(help="The label format, if not the suffix's.")
+        str | None,
+        Option(help="The format, if not the suffix's: as in `posekit convert`."),
     ] = None,
     images: options.Images = None,
     overwrite: Annotated[

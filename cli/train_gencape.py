@@ -30,7 +30,9 @@ def train_gencape(
     recipe: Annotated[
         str | None,
         Option(
-            help="gencape-t (if not given), -s, -r50, -dino, -cpu, a study or a file."
+            help="gencape-t (if not given), gencape-s, gencape-r50, gencape-dino, "
+            "gencape-cpu, a study's name or a TOML file.",
+            autocompletion=options.recipe_names("gencape"),
         ),
     ] = None,
     backbone: shared.Backbone = None,

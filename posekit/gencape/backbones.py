@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from posekit.errors import PosekitError
 from posekit.gencape.recipe import GenCapeRecipe
 from posekit.runtime.hub import loading, local_folder
+from posekit.runtime.pretrained import load_whole, no_loading_bars
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -127,17 +128,9 @@ def load_backbone(recipe: GenCapeRecipe) -> Backbone:
             return _timm(f"local-dir:{folder}", config, recipe, pretrained=True)
         _require_dino(name, config)
         from transformers import AutoModel
-        from transformers.utils.logging import disable_progress_bar
 
-        disable_progress_bar()
-        net, report = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
-        if report["missing_keys"]:
-            raise PosekitError(
-                f"The backbone '{name}' lacks weights such as "
-                f"{min(report['missing_keys'])}. Download it again."
-            )
+        with no_loading_bars():
+            net = load_whole(AutoModel, folder, "--backbone", dtype=torch.float32)
         return _dino(net, recipe)
 
 

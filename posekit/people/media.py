@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from posekit.errors import PosekitError
-from posekit.formats.images import list_images, read_image
+from posekit.formats.folders import list_folder
+from posekit.formats.images import read_image
 from posekit.formats.paths import relative_name
 from posekit.formats.text import check_file
 from posekit.formats.video import is_video, read_frames
@@ -18,19 +19,17 @@ if TYPE_CHECKING:
     from posekit.people.estimator import PoseEstimator
 
 
-def list_media(inputs: Sequence[Path]) -> list[Path]:
-    """The given images and videos, with each folder replaced by its images."""
-    files = []
+def list_media(inputs: Sequence[Path]) -> tuple[list[Path], list[str]]:
+    """The given files and those in the given folders, and what was passed over."""
+    files: list[Path] = []
+    skipped: list[str] = []
     for path in inputs:
-        if not path.is_dir():
-            files.append(path)
-        elif found := list_images(path):
-            files += found
-        else:
-            raise PosekitError(f"{path} holds no images.")
+        files += list_folder(path, skipped) if path.is_dir() else [path]
+    if not files:
+        raise PosekitError(skipped[0])
     if len(files) == 1:
         check_file(files[0])
-    return files
+    return files, skipped
 
 
 def estimate_media(

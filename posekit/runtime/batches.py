@@ -83,8 +83,11 @@ def _unchanged(step: Any) -> Any:
 
 
 def _follow_parent(worker: int) -> None:
-    """Leave Ctrl-C to the trainer, which saves first, and end when it is killed."""
+    """Leave signals to the trainer, which saves first, and end when it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_end_at_parents_signal, daemon=True).start()
     if (parent := parent_process()) is None:
         return
 
@@ -94,3 +97,10 @@ def _follow_parent(worker: int) -> None:
         os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _end_at_parents_signal() -> None:
+    # A scheduler terminates the whole group, and a dead worker would fail the step.
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        pass
+    os._exit(0)

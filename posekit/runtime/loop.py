@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 _FREE_ON_RESUME = {
     "steps", "micro_batch_size", "precision", "workers",
     "log_every", "validate_every", "checkpoint_every",
+    "gradient_checkpointing", "cache_gigabytes",
 }  # fmt: skip
 
 

@@ -146,6 +146,7 @@ def complete(tmp_path_factory):
         ("posekit generate --device c", ["cuda", "cpu"]),
         ("posekit prepare humanart --layout h", ["humansd"]),
         ("posekit train controlpose --recipe controlpose-s", ["controlpose-sdxl"]),
+        ("posekit train gencape --recipe gencape-t-u", ["gencape-t-uniform"]),
         ("posekit predict --support ", []),  # bash then offers files.
     ],
 )

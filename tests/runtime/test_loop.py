@@ -64,6 +64,23 @@ def test_a_signal_saves_first(unbroken, tmp_path, number):
     assert torch.equal(weights(tmp_path), weights(unbroken))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sigwaitinfo")
+def test_terminating_the_workers_too_still_saves(unbroken, tmp_path):
+    script = (
+        "import os, runpy, signal, sys, time\n"
+        "def event(step):\n"
+        "    if step == 7:\n"
+        "        os.killpg(0, signal.SIGTERM)\n"
+        "        time.sleep(1)\n"
+        "runpy.run_path(sys.argv[1])['run'](sys.argv[2], event, workers=1)"
+    )
+    command = [sys.executable, "-c", script, TOY, tmp_path]
+    assert subprocess.run(command, start_new_session=True).returncode == 0
+    assert read_tensors(Run(tmp_path).last_path)[1]["step"] == 7
+    run(tmp_path, resume=True)
+    assert torch.equal(weights(tmp_path), weights(unbroken))
+
+
 @pytest.mark.parametrize("failing", range(1, 12))
 def test_a_full_disk_at_any_write_loses_nothing(
     unbroken, tmp_path, monkeypatch, failing

@@ -1,6 +1,5 @@
 """The pictures of a job: image files, the frames of videos, or a box file's images."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from posekit.errors import PosekitError
-from posekit.formats.images import IMAGE_SUFFIXES, ImageFinder, read_image
-from posekit.formats.paths import walk_files
+from posekit.formats.folders import list_folder
+from posekit.formats.images import ImageFinder, read_image
 from posekit.formats.video import (
-    VIDEO_SUFFIXES,
     count_frames,
     is_video,
     read_frames,
@@ -21,11 +19,6 @@ from posekit.formats.video import (
 )
 from posekit.poses import ImageEntry
 from posekit.runtime.prefetch import prefetched
-
-logger = logging.getLogger(__name__)
-
-# Pictures that posekit cannot decode, which must not go unnoticed in a folder.
-_UNREADABLE = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2"})
 
 
 @dataclass(frozen=True)
@@ -106,7 +99,7 @@ def list_inputs(
             raise PosekitError(f"{given} does not exist.")
         refuse_among(given, outputs)
         paths = (
-            _list_folder(given, outputs, source.skipped) if given.is_dir() else [given]
+            list_folder(given, source.skipped, outputs) if given.is_dir() else [given]
         )
         for path in paths:
             if path.absolute() not in seen:
@@ -119,29 +112,6 @@ def list_inputs(
             else "Give an image, a folder or a video."
         )
     return source
-
-
-def _list_folder(folder: Path, outputs: list[Path], skipped: list[str]) -> list[Path]:
-    """The folder's images or, if it has none, its videos."""
-    found = [
-        path
-        for path in walk_files(folder, IMAGE_SUFFIXES | VIDEO_SUFFIXES | _UNREADABLE)
-        if not any(map(path.resolve().is_relative_to, outputs))
-    ]
-    if not found:
-        raise PosekitError(f"{folder} holds no images or videos.")
-    images = [path for path in found if path.suffix.lower() in IMAGE_SUFFIXES]
-    videos = [path for path in found if is_video(path)]
-    others = [path for path in found if path.suffix.lower() in _UNREADABLE]
-    skipped += [f"posekit cannot decode {path}. Save it as JPEG." for path in others]
-    if not images and not others:
-        return videos
-    if videos:  # A phone's clips would swamp its photographs.
-        logger.warning(
-            "Left out %d video(s) among the images, such as %s. Name them as inputs.",
-            *(len(videos), videos[0]),
-        )
-    return images
 
 
 def refuse_among(given: Path, outputs: list[Path]) -> None:

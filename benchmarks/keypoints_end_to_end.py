@@ -1,4 +1,4 @@
-"""Whole jobs from JPEG files: an MP-100 test split, and `predict --boxes` on it.
+"""Timing the evaluation of a whole MP-100 test split, from JPEG files to figures.
 
 Only the annotations are real. The images are noise of their sizes and the weights are
 random, which costs the same time as the real ones.

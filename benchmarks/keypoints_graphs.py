@@ -23,8 +23,8 @@ def main() -> None:
     options.add_argument(
         "--test", type=Path, required=True, help="Labels to report on."
     )
-    options.add_argument("--steps", type=int, default=100)
-    options.add_argument("--episodes", type=int, default=10)
+    options.add_argument("--steps", type=int, default=400)
+    options.add_argument("--episodes", type=int, default=20)
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
     train, test, device = (

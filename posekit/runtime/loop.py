@@ -29,7 +29,7 @@ from posekit.runtime.task import LoopSettings, Samples, Task
 logger = logging.getLogger(__name__)
 
 _FREE_ON_RESUME = {
-    "steps", "micro_batch_size", "precision", "workers",
+    "steps", "micro_batch_size", "precision", "workers", "cuda_graphs",
     "log_every", "validate_every", "checkpoint_every",
     "gradient_checkpointing", "cache_gigabytes",
 }  # fmt: skip
@@ -119,7 +119,8 @@ class Trainer:
         self._passes = share // micro_batch_size(recipe)
         self._backward: Callable[[Any], dict[str, torch.Tensor]] = self._eager_backward
         # Several processes exchange gradients from hooks, which a graph would skip.
-        if task.replayable and device.type == "cuda" and processes.world_size() == 1:
+        replay = recipe.cuda_graphs and task.replayable and processes.world_size() == 1
+        if replay and device.type == "cuda":
             self._backward = ReplayedBackward(self._forward, task.parameters())
         self.model.train()
 

@@ -23,6 +23,7 @@ class LoopSettings:
         schedule: After the warm-up. "step" divides by 10 at 80% and 90% of the steps.
         clip_norm: The largest gradient norm; 0 does not clip.
         workers: Processes that prepare samples; -1 picks a number for the device.
+        cuda_graphs: Whether to replay steps, where the task and the device allow it.
     """
 
     steps: int = 1000
@@ -36,6 +37,7 @@ class LoopSettings:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     seed: int = 0
     workers: int = -1
+    cuda_graphs: bool = True
     log_every: int = 20
     validate_every: int = 500
     checkpoint_every: int = 500

@@ -5,7 +5,6 @@ import json
 import pytest
 import torch
 
-from posekit.gencape.training.task import GenCapeTask
 from posekit.runtime.runs import Run, read_tensors
 
 pytestmark = pytest.mark.cuda
@@ -32,7 +31,7 @@ def test_replayed_steps_train_as_eager_ones(
 
     replayed = weights("replayed", 12)
     assert len(replays) >= 20
-    monkeypatch.setattr(GenCapeTask, "replayable", False)
+    command += ["--set", "cuda_graphs=false"]
     start, eager = weights("start", 1), weights("eager", 12)
     assert (replayed - eager).norm() < 0.05 * (eager - start).norm()
 

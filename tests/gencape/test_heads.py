@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from posekit import PosekitError
 from posekit.gencape.backbones import Backbone, empty_backbone, load_backbone
 from posekit.gencape.fitted import ridge
-from posekit.gencape.fitted.shape import fit_shape
+from posekit.gencape.fitted.shape import affine_residual, fit_shape
 from posekit.gencape.grid import cell_centres, local_soft_argmax
 from posekit.gencape.learned import heatmaps
 from posekit.gencape.model import GenCape
@@ -198,7 +198,7 @@ def test_a_backbone_without_its_weights_is_refused(tmp_path, tiny_dino):
     with pytest.raises(PosekitError, match="--backbone"):
         load_backbone(GenCapeRecipe(backbone=str(tmp_path)))
     save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors")
-    with pytest.raises(PosekitError, match="lacks weights"):
+    with pytest.raises(PosekitError, match=r"lacks \d+ of the weights"):
         load_backbone(GenCapeRecipe(backbone=str(tmp_path)))
 
 
@@ -229,3 +229,11 @@ def test_fused_swin_attention_equals_timm_s(frozen):
 def test_dino_takes_the_paper_s_image_size(tiny_dino):
     backbone = load_backbone(GenCapeRecipe(backbone=str(tiny_dino)))
     assert backbone(torch.zeros(1, 256, 256, 3)).shape == (1, 18 * 18, 64)
+
+
+def test_the_affine_residual_undoes_a_foreshortening_but_for_its_damping():
+    square = torch.tensor([[[-1.0, -1], [1, -1], [1, 1], [-1, 1], [9, 9]]]) + 0.5
+    seen = (square - 0.5) @ torch.tensor([[1.0, 0], [0.2, 0.5]]) + 0.5
+    outlier = seen.index_fill(1, torch.tensor(4), 0)
+    moved = affine_residual(square, outlier, torch.tensor([[1.0, 1, 1, 1, 0]]))
+    close(moved, (seen - square) / 1.003)

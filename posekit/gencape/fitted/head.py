@@ -19,6 +19,7 @@ _ANCHOR_WEIGHT = 0.5
 _PEAK_TEMPERATURE = 0.15
 _PRIOR_STRENGTH, _PRIOR_RADIUS = 0.1, 0.15
 _ANSWER_TEMPERATURE, _ANSWER_WINDOW = 0.08, 1 / 12
+_DISTANCE_WEIGHT = 2.0
 
 
 class FittedHead(nn.Module):
@@ -81,11 +82,12 @@ class FittedHead(nn.Module):
     def losses(
         self, decoded: Decoded, truth: Tensor, counted: Tensor
     ) -> dict[str, Tensor]:
-        """The log of the distance, under which gross errors do not drown small ones."""
+        """The distance's log rewards precision, and the distance fewer gross errors."""
         distance = (
             (torch.stack(decoded.layers) - truth).square().sum(dim=-1) + 1e-6
         ).sqrt()
-        return {"offset": keypoint_mean((distance / 0.05).log1p().mean(dim=0), counted)}
+        cost = (distance / 0.05).log1p() + _DISTANCE_WEIGHT * distance
+        return {"offset": keypoint_mean(cost.mean(dim=0), counted)}
 
     def _weights(self, support: Support) -> Tensor:
         index = torch.arange(support.shots.shape[-1], device=support.shots.device)
@@ -104,7 +106,7 @@ def _steered(maps: Tensor, expected: Tensor, controls: Controls) -> Tensor:
     """Lower each map away from its expected place, by a heavy-tailed penalty."""
     apart = squared_distances(expected, maps.shape[-1])
     penalty = (apart / _PRIOR_RADIUS**2 / controls.radius).log1p()
-    return maps - _PRIOR_STRENGTH * penalty * controls.strength
+    return maps - _PRIOR_STRENGTH * penalty * controls.strength - controls.taken
 
 
 def _answer(maps: Tensor, points: Tensor, controls: Controls) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 _REWEIGHTINGS = 4
 _INLIER_RADIUS = 0.08
+_AFFINE_DAMPING = 0.003
 
 
 def fit_shape(shape: Tensor, points: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,6 +32,19 @@ def fit_shape(shape: Tensor, points: Tensor, weights: Tensor) -> tuple[Tensor, T
         torch.where(better[..., None], moved[1], moved[0]),
         torch.where(better, robust[1], robust[0]),
     )
+
+
+def affine_residual(fitted: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """(B, K, 2) how a damped affine fit, for foreshortening, moves `fitted`."""
+    shares = (weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12))[..., None]
+    centred = fitted - (shares * fitted).sum(dim=-2, keepdim=True)
+    weighted = (shares * centred).mT
+    eye = torch.eye(2, device=fitted.device)
+    spread = weighted @ centred + _AFFINE_DAMPING * eye
+    # Inverted by hand, because torch's solvers wait for the GPU.
+    xx, xy, yx, yy = spread.flatten(-2)[..., None, None].unbind(dim=-3)
+    inverse = ((xx + yy) * eye - spread) / (xx * yy - xy * yx)
+    return centred @ inverse @ (weighted @ (points - fitted))
 
 
 def _similarity(shape: Tensor, points: Tensor, weights: Tensor) -> Tensor:

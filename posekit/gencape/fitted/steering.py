@@ -10,13 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from posekit.gencape.fitted.shape import affine_residual
 from posekit.gencape.graph.inference import GraphInference, GraphTrace
-from posekit.gencape.grid import window_about
+from posekit.gencape.grid import squared_distances, window_about
 from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.types import Support
 
 _WINDOW = 5
 _STATISTICS = 8
+_OUTPUTS = 8
 
 
 class Evidence(NamedTuple):
@@ -38,6 +40,7 @@ class Controls(NamedTuple):
     temperature: Tensor | float = 1.0
     window: Tensor | float = 1.0
     pull: Tensor | float = 0.0  # the share of the way from the answer to that place
+    taken: Tensor | float = 0.0  # (B, K, N) off the scores where others already lie
 
 
 class Steering(nn.Module):
@@ -71,12 +74,17 @@ class Steering(nn.Module):
         # Each keypoint hears how far its trusted neighbours lie from the rigid fit.
         heard = adjacency.mT * evidence.trust[:, None]
         mass = heard.sum(dim=-1, keepdim=True)
-        drift = heard @ (evidence.points - evidence.expected) / (mass + 0.01)
-        follow, pull, *scales = self.layers[layer](tokens, adjacency).split(1, dim=-1)
+        expected = evidence.expected
+        drift = heard @ (evidence.points - expected) / (mass + 0.01)
+        outputs = self.layers[layer](tokens, adjacency).split(1, dim=-1)
+        follow, stretch, pull, avoid, *scales = outputs
         strength, radius, temperature, window = (
             (2 * scale.tanh()).exp() for scale in scales
         )
-        return Controls(3 * follow * drift, strength, radius, temperature, window, pull)
+        affine = affine_residual(expected, evidence.points, evidence.trust)
+        shift = 3 * (follow * drift + stretch * affine)
+        taken = avoid * _claims(evidence, anchors)
+        return Controls(shift, strength, radius, temperature, window, pull, taken)
 
 
 class _GraphLayer(nn.Module):
@@ -86,12 +94,24 @@ class _GraphLayer(nn.Module):
         super().__init__()
         self.own = nn.Linear(dim, dim)
         self.message = nn.Linear(dim, dim)
-        self.out = nn.Linear(dim, len(Controls._fields))
+        self.out = nn.Linear(dim, _OUTPUTS)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
 
     def forward(self, tokens: Tensor, adjacency: Tensor) -> Tensor:
         return self.out(F.relu(self.own(tokens) + adjacency.mT @ self.message(tokens)))
+
+
+def _claims(evidence: Evidence, anchors: int) -> Tensor:
+    """(B, K, N) from 0 to 1, how surely a keypoint that belongs elsewhere holds a cell.
+
+    Look-alike parts, such as two hooves, otherwise both settle on the clearer one.
+    """
+    expected, points = evidence.expected, evidence.points[:, anchors:]
+    apart = (expected[:, :, None] - expected[:, None, anchors:]).square().sum(dim=-1)
+    rivals = (1 - torch.exp(-apart / 0.02)) * evidence.trust[:, None, anchors:]
+    held = torch.exp(-squared_distances(points, evidence.maps.shape[-1]) / 0.004)
+    return (rivals @ held).clamp(max=1)
 
 
 def _describe(evidence: Evidence, anchors: int) -> Tensor:

@@ -83,7 +83,8 @@ class Steering(nn.Module):
         )
         affine = affine_residual(expected, evidence.points, evidence.trust)
         shift = 3 * (follow * drift + stretch * affine)
-        taken = avoid * _claims(evidence, anchors)
+        # Bounded, since the next round reads these scores and would compound them.
+        taken = avoid.clamp(-10, 10) * _claims(evidence, anchors)
         return Controls(shift, strength, radius, temperature, window, pull, taken)
 
 

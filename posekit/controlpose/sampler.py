@@ -16,12 +16,12 @@ from posekit.controlpose.shots import Sampling
 from posekit.controlpose.steering import Steering
 from posekit.controlpose.text import TextEncoder
 from posekit.errors import PosekitError
+from posekit.runtime.device import stack_on
 
 
 def as_batch(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
     """RGB pictures to (B, 3, height, width) in [0, 1]."""
-    pixels = torch.from_numpy(np.stack(pictures)).to(device, non_blocking=True)
-    return pixels.permute(0, 3, 1, 2) / 255
+    return stack_on(device, pictures).permute(0, 3, 1, 2) / 255
 
 
 class Sampler:

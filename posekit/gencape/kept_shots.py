@@ -6,14 +6,16 @@ from posekit.gencape.engine import Engine, Shot
 from posekit.gencape.types import Encoded
 from posekit.progress import progress_bar
 
-_GRAMS_KEPT = 256
-
 
 class KeptShots:
-    """An `encode` for `Engine.fit`, which remembers each shot's tokens."""
+    """An `encode` for `Engine.fit`, which remembers each shot's tokens.
 
-    def __init__(self, engine: Engine, label: str = "Encoding") -> None:
-        self._engine, self._label = engine, label
+    Args:
+        grams: While it holds no more shots than this, it keeps their Gram matrices too.
+    """
+
+    def __init__(self, engine: Engine, label: str = "Encoding", grams: int = 0) -> None:
+        self._engine, self._label, self._grams = engine, label, grams
         self._seen: dict[Shot, Encoded] = {}
 
     def __call__(self, shots: Iterable[Shot]) -> Iterator[Encoded]:
@@ -25,7 +27,7 @@ class KeptShots:
                     self._seen[shot] = Encoded(own.tokens.half())
                     bar.update()
         kept = (self._seen[shot] for shot in wanted)
-        if len(self._seen) <= _GRAMS_KEPT:
+        if len(self._seen) <= self._grams:
             return kept
         # Fresh wrappers let go of each Gram matrix, which outweighs its tokens.
         return (Encoded(own.tokens) for own in kept)

@@ -36,7 +36,7 @@ def fit_shape(shape: Tensor, points: Tensor, weights: Tensor) -> tuple[Tensor, T
 
 def affine_residual(fitted: Tensor, points: Tensor, weights: Tensor) -> Tensor:
     """(B, K, 2) how a damped affine fit, for foreshortening, moves `fitted`."""
-    shares = (weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12))[..., None]
+    shares = _shares(weights)
     centred = fitted - (shares * fitted).sum(dim=-2, keepdim=True)
     weighted = (shares * centred).mT
     eye = torch.eye(2, device=fitted.device)
@@ -48,7 +48,7 @@ def affine_residual(fitted: Tensor, points: Tensor, weights: Tensor) -> Tensor:
 
 
 def _similarity(shape: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-    shares = (weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12))[..., None]
+    shares = _shares(weights)
 
     def mean(values: Tensor) -> Tensor:
         return (shares * values).sum(dim=-2, keepdim=True)
@@ -60,3 +60,7 @@ def _similarity(shape: Tensor, points: Tensor, weights: Tensor) -> Tensor:
     cos = mean(centred * points).sum(dim=-1, keepdim=True) / spread
     sin = mean(turned * points).sum(dim=-1, keepdim=True) / spread
     return mean(points) + cos * centred + sin * turned
+
+
+def _shares(weights: Tensor) -> Tensor:
+    return (weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12))[..., None]

@@ -39,7 +39,7 @@ def fit_sets(engine: Engine, sets: list[SupportSet]) -> list[Support]:
     fits = []
     with progress_bar(len(sets), "Fitting supports", "set", brief=True) as bar:
         for category, group in groupby(sets, key=lambda own: own[0]):
-            encode = KeptShots(engine)
+            encode = KeptShots(engine, grams=256)
             for _, shots in group:
                 views = engine.fit(
                     category, shots, engine.plan(category, shots), encode

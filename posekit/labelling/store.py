@@ -185,6 +185,8 @@ def _decode(text: str) -> ImageEntry:
 def _instance(fields: dict[str, Any]) -> Instance:
     fields["points"] = _floats(fields["points"]).reshape(-1, 2)
     fields["scores"] = _floats(fields["scores"])
+    if "errors" in fields:
+        fields["errors"] = _floats(fields["errors"])
     fields["box"] = tuple(fields["box"]) if "box" in fields else None
     fields["parts"] = {n: _floats(p).reshape(-1, 3) for n, p in fields["parts"].items()}
     return Instance(**fields)

@@ -39,4 +39,5 @@ def as_category(instance: Instance, own: Category, other: Category) -> Instance:
         points=arranged(instance.points),
         visibility=arranged(instance.visibility),
         scores=None if instance.scores is None else arranged(instance.scores),
+        errors=None if instance.errors is None else arranged(instance.errors),
     )

@@ -46,6 +46,8 @@ class Instance:
         extra: Keys of the source file that posekit carries along unread.
         track_name: What the file calls the individual that `track_id` numbers.
         depth: A person's place from front to back; 0 is nearest.
+        errors: (K,) how far off each predicted keypoint is expected to be, in pixels,
+            if the model says. A value means nothing where `visibility` is 0.
     """
 
     points: np.ndarray
@@ -64,6 +66,7 @@ class Instance:
     extra: dict[str, Any] = field(default_factory=dict)
     track_name: str | None = None
     depth: float | None = None
+    errors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.points = np.asarray(self.points, dtype=np.float64)

@@ -19,6 +19,7 @@ _PUPILS_AND_NECKS = "neck and pupil point(s)"
 _HIDDEN = "mark(s) of a hidden point"
 _BOXES = "box(es)"
 _SCORES = "score(s)"
+_ERRORS = "expected error(s)"
 _TRACKS = "track id(s)"
 _NAMES = "track name(s)"
 _EDGES = "skeleton edge(s)"
@@ -28,7 +29,7 @@ _KEYS = "value(s) of other keys"
 _SHAPES = {_EMPTY, _OUTSIDE, _HIDDEN, _BOXES, _EDGES}
 _TRACKED = {_OUTSIDE, _SCORES, _TRACKS, _NAMES}
 _HOLDS = {
-    "coco": _SHAPES | _TRACKED | {_CROWDS, _BLANK, _PARTS, _NOTES, _KEYS},
+    "coco": _SHAPES | _TRACKED | {_CROWDS, _BLANK, _PARTS, _NOTES, _KEYS, _ERRORS},
     "deeplabcut": _TRACKED,
     "sleap": _TRACKED | {_BOXES, _EDGES},
     "labelme": _SHAPES | {_TRACKS, _NAMES},
@@ -97,6 +98,7 @@ def _features(instance: Instance, image: ImageEntry) -> dict[str, int]:
     features = {
         _HIDDEN: (instance.visibility == 1).sum(),
         _SCORES: is_prediction(instance),
+        _ERRORS: instance.errors is not None,
         _TRACKS: instance.track_id is not None,
         _NAMES: instance.track_name is not None,
         _NOTES: 3 - [instance.caption, instance.facing, instance.depth].count(None),

@@ -115,6 +115,7 @@ def as_person(instance: Instance, layout: Layout, source: object) -> Instance:
         points=np.where(found[:, None], instance.points[order], 0),
         visibility=instance.visibility[order] * found,
         scores=None if instance.scores is None else instance.scores[order] * found,
+        errors=None if instance.errors is None else instance.errors[order] * found,
         category_id=coco17.PERSON.id,
         parts={name: rows.copy() for name, rows in instance.parts.items()},
     )

@@ -133,6 +133,7 @@ def _as_result(label: Instance, category_id: int) -> Instance:
         category_id=category_id,
         box=label.box_or_extent(),
         scores=label.labelled.astype(float),
+        errors=None,
         score=1.0,
         extra={SUPPORT_KEY: True},
     )
@@ -151,6 +152,7 @@ def _in_boxes(labels: list[Instance], boxed: list[Instance]) -> list[Instance]:
                 points=label.points,
                 visibility=label.visibility,
                 scores=label.scores,
+                errors=None,
                 score=label.score,
                 extra=label.extra,
             )

@@ -20,10 +20,10 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
-# Every `entry` and `state` is JSON, with points and scores as base64 of little-endian
-# doubles. A picture's `key` is a digest of all that its result depends on. `damage`
-# holds what decoding met in the video with that stamp, which a resumed job would not
-# meet again. `final` holds the post-processed results in order.
+# Every `entry` and `state` is JSON, with points, scores and errors as base64 of
+# little-endian doubles. A picture's `key` is a digest of all that voids its result.
+# `damage` holds what decoding met in the video with that stamp, which a resumed job
+# would not meet again. `final` holds the post-processed results in order.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE predictions (key TEXT PRIMARY KEY, clip INTEGER, entry TEXT NOT NULL);

@@ -47,7 +47,7 @@ class Instance:
         track_name: What the file calls the individual that `track_id` numbers.
         depth: A person's place from front to back; 0 is nearest.
         errors: (K,) how far off each predicted keypoint is expected to be, in pixels,
-            if the model says. A value means nothing where `visibility` is 0.
+            if the model says. A value means nothing if it is NaN or `visibility` is 0.
     """
 
     points: np.ndarray

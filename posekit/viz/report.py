@@ -14,6 +14,7 @@ import numpy as np
 from posekit.io.files import atomic_path
 from posekit.poses import Category, ImageEntry, Instance
 from posekit.poses.crop import Crop
+from posekit.poses.results import listed_errors
 from posekit.viz.overlay import DOUBTFUL, colour
 
 _MANY_PICTURES = 1000
@@ -108,6 +109,7 @@ def open_report(
 def _described(instance: Instance, crop: Crop) -> dict[str, Any]:
     points = crop.to_crop(instance.points).round(3).tolist()
     number = None if instance.track_id is None else f"track {instance.track_id}"
+    errors = listed_errors(instance)
     return {
         "category": instance.category_id,
         "track": instance.track_name or number,
@@ -117,7 +119,7 @@ def _described(instance: Instance, crop: Crop) -> dict[str, Any]:
             point if labelled else None
             for point, labelled in zip(points, instance.labelled, strict=True)
         ],
-    }
+    } | ({"errors": errors} if errors else {})
 
 
 def _block(kind: str, value: object) -> str:

@@ -20,7 +20,7 @@ OUTLINE = {"type": "polygonlabels", "value": {"points": [[0, 0]]}}
 def test_what_a_format_is_said_to_lose_is_what_it_loses(format, picture, tmp_path):
     full = Instance([[1, 2], [3, 4], [500, 4]], [2, 1, 2], box=(0, 0, 9, 9), score=0.5)
     full.track_id, full.track_name, full.caption = 7, "Rex", "a dog"
-    full.extra = {"view": "top"}
+    full.extra, full.errors = {"view": "top"}, np.ones(3)
     boxed = Instance(np.zeros((3, 2)), np.zeros(3), box=(50, 50, 9, 9))
     image = ImageEntry(1, str(picture("a.png")), 200, 100, [full, boxed])
     labels = LabelSet([Category(1, "dog", ("a", "b", "c"), ((0, 1),))], [image])
@@ -33,6 +33,7 @@ def test_what_a_format_is_said_to_lose_is_what_it_loses(format, picture, tmp_pat
         "1 point outside their image": first.labelled[2],
         "1 box": first.box,
         "1 score": first.score or first.scores is not None,
+        "1 expected error": first.errors is not None,
         "1 track id": first.track_id,
         "1 track name": first.track_name,
         "1 caption, facing or depth": first.caption,

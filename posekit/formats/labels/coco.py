@@ -29,7 +29,7 @@ _IMAGE_KEYS = {"id", "file_name", "width", "height", "caption", "frame"}
 _ANNOTATION_KEYS = {
     *("id", "image_id", "category_id", "keypoints", "num_keypoints", "bbox", "area"),
     *("iscrowd", "keypoint_scores", "score", "track_id", "frame", "caption", "facing"),
-    *("track_name", "depth"),
+    *("track_name", "depth", "keypoint_errors"),
 }
 
 
@@ -250,8 +250,20 @@ def _instance(record: Record, size: int) -> Instance:
             rows[:, 2] = rows[:, 2].clip(max=1)  # A flag, or a confidence.
             persons.add_part(instance, part, rows)
     if record.get("keypoint_scores"):
-        scores = values.as_rows(record["keypoint_scores"], "keypoint_scores", 1)[:, 0]
-        if len(scores) != size:
-            raise ValueError(f"it has {len(scores)} scores for {size} keypoints")
-        instance.scores = np.nan_to_num(scores)
+        instance.scores = np.nan_to_num(_for_each_keypoint(record, "scores", size))
+    if record.get("keypoint_errors") not in (None, []):
+        instance.errors = _for_each_keypoint(record, "errors", size)
+        if (instance.errors < 0).any():
+            raise ValueError(
+                "keypoint_errors has a negative number. Give distances in pixels, "
+                "with null for a point that has none"
+            )
     return instance
+
+
+def _for_each_keypoint(record: Record, what: str, size: int) -> np.ndarray:
+    key = f"keypoint_{what}"
+    numbers = values.as_rows(record[key], key, 1)[:, 0]
+    if len(numbers) != size:
+        raise ValueError(f"it has {len(numbers)} {what} for {size} keypoints")
+    return numbers

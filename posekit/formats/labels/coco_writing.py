@@ -12,6 +12,7 @@ from posekit.formats import values
 from posekit.formats.values import as_integer
 from posekit.io.files import atomic_path
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
+from posekit.poses.results import listed_errors
 
 Record = dict[str, Any]
 
@@ -106,6 +107,7 @@ def _annotation_record(
         "area": values.rounded(area),
         "iscrowd": int(instance.crowd),
         "keypoint_scores": None if scores is None else values.rounded(scores),
+        "keypoint_errors": listed_errors(instance),
         "score": None if score is None else float(score),
         "track_id": instance.track_id,
         "track_name": instance.track_name,

@@ -115,7 +115,9 @@ class LabelFile:
             if instance.category_id != category.id or len(instance.points) == size:
                 return instance
             sized = Animal.of(instance).instance(size)
-            return replace(instance, points=sized.points, visibility=sized.visibility)
+            return replace(
+                instance, points=sized.points, visibility=sized.visibility, errors=None
+            )
 
         categories = {c.id: c for c in [*self.labels.categories, category]}
         images = {
@@ -147,6 +149,7 @@ class LabelFile:
                 category_id=new.category_id,
                 points=new.points,
                 visibility=new.visibility,
+                errors=None,
                 box=box,
                 area=old.area if same_area else None,
             )

@@ -129,7 +129,7 @@ def _working_file(
 def _persons_part(labels: LabelSet) -> LabelSet:
     def own(instance: Instance) -> Instance:
         extra = {k: v for k, v in instance.extra.items() if k != SUPPORT_KEY}
-        return replace(instance, scores=None, score=None, extra=extra)
+        return replace(instance, scores=None, errors=None, score=None, extra=extra)
 
     images = [
         replace(

@@ -6,14 +6,15 @@ import torch
 from posekit.doctor.cards import card, write_cards
 from posekit.doctor.check import Answers, Setup, Work
 from posekit.doctor.training import for_a_check, training_steps
-from posekit.runtime.device import cpu_supports, pick_dtype
-from posekit.tracking.engines import TorchEngine, engine_for
+from posekit.runtime.device import pick_dtype
+from posekit.tracking.engines import TorchEngine, engine_for, precision_of
 from posekit.tracking.network import Networks
 from posekit.tracking.training.project import Project
 from posekit.tracking.training.recipe import TrackerRecipe
 from posekit.tracking.training.samples import TrackerSamples
 from posekit.tracking.training.scenes import Scene
 from posekit.tracking.training.task import TrackerTask
+from posekit.tracking.training.train import training_precision
 
 _RECIPE = TrackerRecipe(backbone="", width=16, crop_size=64)
 
@@ -43,14 +44,11 @@ def predict(setup: Setup) -> Work:
 
     if isinstance(engine, TorchEngine):
         return Work(run, pick_dtype(setup.precision, setup.device))
-    precision = "float32" if setup.precision == "fp32" else "int8"
-    return Work(run, f"{precision} on ONNX Runtime")
+    return Work(run, f"{precision_of(setup.device, setup.precision)} on ONNX Runtime")
 
 
 def train(setup: Setup) -> Work:
-    on_cpu = setup.device.type == "cpu"
-    if setup.precision == "auto" and on_cpu and cpu_supports("bf16"):
-        setup = setup._replace(precision="bf16")  # As its trainer chooses.
+    setup = setup._replace(precision=training_precision(setup.precision, setup.device))
     recipe, project = for_a_check(_RECIPE, setup), Project(write_cards(setup.folder, 3))
     design = project.design(recipe)
     scenes = [

@@ -52,12 +52,23 @@ def engine_for(
     networks: Networks, design: Design, device: torch.device, precision: str = "auto"
 ) -> Engine:
     """ONNX Runtime on a CPU, where "auto" is int8, and torch elsewhere."""
-    if device.type != "cpu" or precision not in PRECISIONS:
+    if not _suits_onnx(device, precision):
         return TorchEngine(networks, device, precision)
     pose, finder = as_onnx(networks, design)
     if precision != "fp32":
         pose = quantised(pose, networks.examples.cpu().numpy())
     return OnnxEngine(pose, finder, threads=torch.get_num_threads())
+
+
+def precision_of(device: torch.device, precision: str) -> str:
+    """The type that `engine_for` computes in, such as "int8" or "float32"."""
+    if _suits_onnx(device, precision) and precision != "fp32":
+        return "int8"
+    return str(pick_dtype(precision, device)).removeprefix("torch.")
+
+
+def _suits_onnx(device: torch.device, precision: str) -> bool:
+    return device.type == "cpu" and precision in PRECISIONS
 
 
 def load_run(run: Run) -> tuple[Design, Networks]:

@@ -38,9 +38,12 @@ class Tracker:
 
     batch_size = 8
 
-    def __init__(self, design: Design, engine: Engine, files: Sequence[Path]) -> None:
+    def __init__(
+        self, design: Design, engine: Engine, files: Sequence[Path], precision: str = ""
+    ) -> None:
+        """`precision` is the engine's, unless `files` differ with it as an export's."""
         self._locator, self._design = Locator(design, engine), design
-        self._digest = hashlib.sha256(repr(design).encode())
+        self._digest = hashlib.sha256((repr(design) + precision).encode())
         for file in files:
             self._digest.update(file.read_bytes())
 
@@ -66,19 +69,22 @@ class Tracker:
             return cls(*load_export(Path(model), precision))
         from posekit.runtime.device import pick_device
         from posekit.runtime.runs import Run
-        from posekit.tracking.engines import engine_for, load_run
+        from posekit.tracking.engines import engine_for, load_run, precision_of
 
         run = Run(model)
         design, networks = load_run(run)
-        engine = engine_for(networks, design, pick_device(device), precision)
-        return cls(design, engine, [run.weights_path()])
+        device = pick_device(device)
+        engine = engine_for(networks, design, device, precision)
+        return cls(
+            design, engine, [run.weights_path()], precision_of(device, precision)
+        )
 
     @property
     def categories(self) -> list[Category]:
         return [body.category for body in self._design.bodies]
 
     def fingerprint(self) -> str:
-        """A digest that changes with the weights."""
+        """A digest that changes with the weights and the precision."""
         return self._digest.hexdigest()
 
     def update(self, frame: np.ndarray) -> list[Instance]:

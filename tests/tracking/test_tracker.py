@@ -66,6 +66,14 @@ def test_a_version_1_run_tracks_a_video(posekit, bug_job, bug_run, tmp_path):
             assert abs(instance.points - truth).max() < 2.5
 
 
+def test_a_job_s_results_are_tied_to_the_precision(bug_run):
+    auto, int8, fp32 = (
+        Tracker.load(bug_run, device="cpu", precision=precision).fingerprint()
+        for precision in ("auto", "int8", "fp32")
+    )
+    assert auto == int8 != fp32
+
+
 def test_a_run_labels_a_folder(posekit, bug_run, tmp_path):
     (tmp_path / "stills").mkdir()
     points = pose(70, 50, 33)

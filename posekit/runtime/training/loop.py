@@ -53,12 +53,14 @@ def train(
     device: torch.device,
     resume: bool = False,
     overwrite: bool = False,
+    next_stage: bool = False,
 ) -> Progress:
     """Train `task` in the folder `run`. Ctrl-C and SIGTERM save, then return.
 
     Args:
         task: Built after `torch.manual_seed(recipe.seed)`, so that it starts alike.
         config: What config.json holds beside the recipe; "model" names the trainer.
+        next_stage: Whether `resume` only takes up what this same command began.
     """
     trainer = Trainer(task, recipe, run, device)
     with ExitStack() as stack:
@@ -69,6 +71,8 @@ def train(
                 run.clear()
         if resume:
             trainer.restore(config["model"])
+            if not next_stage:
+                logger.info("resuming from step %d", trainer.progress.step)
         processes.gather(None)  # All have read the run before one writes to it.
         if processes.is_main():
             run.write_config({**config, "recipe": asdict(recipe)})
@@ -136,7 +140,6 @@ class Trainer:
         self.progress = load_checkpoint(
             self.run, self.task, self.optimizer, self.scaler
         )
-        logger.info("resuming from step %d", self.progress.step)
 
     def fit(self, samples: Samples, stop: threading.Event) -> None:
         recipe, progress = self.recipe, self.progress

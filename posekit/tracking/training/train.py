@@ -6,6 +6,7 @@ third adds the tracker's own surest answers on unlabelled pictures.
 
 import logging
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,12 @@ def stored_recipe(run: Run) -> dict[str, Any]:
     return config["recipe"] | {"steps": config.get("steps")}
 
 
+def training_precision(precision: str, device: torch.device) -> str:
+    """A tracker also trains in bf16 on a CPU that has instructions for it."""
+    quicker = precision == "auto" and device.type == "cpu" and cpu_supports("bf16")
+    return "bf16" if quicker else precision
+
+
 class _Training:
     def __init__(
         self,
@@ -99,8 +106,7 @@ class _Training:
         device: torch.device,
         resume: bool,
     ) -> None:
-        if recipe.precision == "auto" and device.type == "cpu" and cpu_supports("bf16"):
-            recipe = replace(recipe, precision="bf16")
+        recipe = replace(recipe, precision=training_precision(recipe.precision, device))
         self.recipe, self.project, self.run, self.device = recipe, project, run, device
         self.lessons_path = run.folder / "lessons.json"
         self.started = resume and (run.state_path.exists() or run.last_path.exists())
@@ -118,16 +124,17 @@ class _Training:
             self._start(project.design(recipe))
 
     def run_stages(self) -> Outcome:
-        while True:
-            progress = self._stage()
+        for done in count():
+            progress = self._stage(goes_on=done > 0)
             if progress.interrupted or self.lessons.reviews == 2:
-                return Outcome(progress, self.design, self.lessons)
+                break
             turning = self._review(progress.step) if processes.is_main() else []
             shared = turning, self.design, self.lessons
             turning, self.design, self.lessons = processes.gather(shared)[0]
             if turning:
                 logger.info("Unlabelled pictures show other headings: starting again.")
                 self._start(self.project.design(self.recipe, turning))
+        return Outcome(progress, self.design, self.lessons)
 
     def _review(self, step: int) -> list[int]:
         """The pause after a stage. If more kinds turn than was thought, returns all."""
@@ -161,7 +168,7 @@ class _Training:
                 body.count,
             )
 
-    def _stage(self) -> Progress:
+    def _stage(self, *, goes_on: bool) -> Progress:
         stage, recipe = self.lessons.reviews, self.recipe
         # Each stage's learning rate falls to nothing, so that the weights settle.
         recipe = replace(recipe, steps=max(round(recipe.steps * _STAGE_ENDS[stage]), 1))
@@ -189,6 +196,7 @@ class _Training:
             device=self.device,
             resume=resume,
             overwrite=not resume,
+            next_stage=goes_on,
         )
 
     def _config(self) -> dict[str, Any]:

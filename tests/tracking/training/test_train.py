@@ -27,6 +27,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
     assert done.code == 0, done.err
     assert "bug: about 32 px long, at any heading, up to 2 in a picture" in done.out
     assert "Error on held-out labels: median" in done.out
+    assert "Stage 3 of 3" in done.out and "resuming" not in done.out
 
     def prepare(self, batch):  # Ctrl-C at every step, and so in every stage.
         signal.raise_signal(signal.SIGINT)
@@ -36,7 +37,8 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
         patch.setattr(TrackerTask, "prepare", prepare)
         assert train(*TINY, "--steps", 8).code == 130
         assert train("--resume").code == 130
-    assert train("--resume").code == 0
+    last = train("--resume")
+    assert last.code == 0 and last.out.count("resuming from step") == 1
     for name in ("model.safetensors", "lessons.json", "config.json"):
         assert (tmp_path / "run" / name).read_bytes() == (
             tmp_path / "whole" / name

@@ -108,6 +108,7 @@ class JobOptions:
         categories: Sequence["Category"] = (),
         search: bool = True,
         min_match: float | None = None,
+        learn: bool = True,
     ) -> "Plan":
         """Check the job, and list its pictures.
 
@@ -133,6 +134,7 @@ class JobOptions:
             start=self.start,
             end=self.end,
             smooth=self.smooth,
+            learn=learn,
         )
         outputs = Outputs(
             out=Path(self.out),

@@ -53,6 +53,14 @@ FlipPairs = Annotated[
         rich_help_panel=FINDING,
     ),
 ]
+Learn = Annotated[
+    bool,
+    Option(
+        "--learn/--no-learn",
+        help="With one or two supports, first learn from the model's surest answers.",
+        rich_help_panel=FINDING,
+    ),
+]
 Model = Annotated[
     str,
     Option(help="'default', which needs no training; a run; or an exported tracker."),
@@ -82,6 +90,7 @@ def predict(
     search: Search = True,
     min_match: MinMatch = None,
     flip_pairs: FlipPairs = None,
+    learn: Learn = True,
     check: Check = True,
     model: Model = "default",
     quality: shared.Quality = None,
@@ -119,7 +128,7 @@ def predict(
     if not support:
         raise PosekitError("Give --support a file of labelled examples.")
     pairs = parse_pairs(flip_pairs) if flip_pairs else []
-    plan = plan_job()
+    plan = plan_job(learn=learn)
     assert plan.supports is not None
 
     from posekit.gencape.predictor import KeypointPredictor

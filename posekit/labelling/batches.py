@@ -29,7 +29,7 @@ class Picture(NamedTuple):
 
 
 def read_batches(
-    plan: Plan, positions: range, size: int, skip: Callable[[str], None]
+    plan: Plan, positions: Sequence[int], size: int, skip: Callable[[str], None]
 ) -> Iterator[list[Picture]]:
     """Batches of up to `size` pictures. The next is read while one is in use.
 
@@ -70,7 +70,7 @@ def predict_pictures(
             min_match=settings.min_match,
             roi=settings.roi,
         )
-    regions = [[as_box(region_of(image, settings.roi))] for image in images]
+    regions = whole_regions(images, settings.roi)
     by_category = [
         predictor.predict_batch(images, regions, category=category.id)
         for category in predictor.categories
@@ -79,6 +79,11 @@ def predict_pictures(
         [replace(found, box=region) for (found,) in row]
         for (region,), *row in zip(regions, *by_category, strict=True)
     ]
+
+
+def whole_regions(images: Sequence[np.ndarray], roi: Box | None) -> list[list[Box]]:
+    """Without a search, each picture's one box."""
+    return [[as_box(region_of(image, roi))] for image in images]
 
 
 def _fill_boxes(

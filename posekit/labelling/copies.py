@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from posekit.poses.results import ACCEPTED_KEY
 
 _NUMBERED = re.compile(r"(.*?)_?([0-9]+)")
 _DECODERS_DIFFER = 24  # grey levels
+_SAMPLED = np.s_[::8, ::8]
 
 
 def labelled_inputs(
@@ -45,6 +46,26 @@ def labelled_inputs(
                     same = [s for s in named if _alike(finder.load(s), pixels)]
                 if same:
                     yield entry, same[-1]
+
+
+def recogniser(
+    supports: LabelSet | None, images_dir: Path | None
+) -> Callable[[np.ndarray], bool]:
+    """A test of whether pixels are a labelled picture's, whatever their file's name."""
+    if supports is None:
+        return lambda _: False
+    finder = ImageFinder(supports, images_dir)
+    # Hundreds of whole pictures would not fit in memory. A sample rules out most.
+    samples = {}
+    for entry in supports.images:
+        labelled = any(instance.labelled.any() for instance in entry.instances)
+        if labelled or entry.extra.get(ACCEPTED_KEY):
+            with suppress(PosekitError):  # The model refuses those that it needs.
+                samples[entry] = finder.load(entry)[_SAMPLED].copy()
+    return lambda pixels: any(
+        _alike(sample, pixels[_SAMPLED]) and _alike(finder.load(entry), pixels)
+        for entry, sample in samples.items()
+    )
 
 
 def _names(path: Path, frame: int | None) -> set[tuple[str, int | None]]:

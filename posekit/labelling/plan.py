@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from posekit.errors import PosekitError
@@ -30,6 +30,8 @@ class JobSettings:
     start: int = 0
     end: int | None = None
     smooth: int = 0
+    # Stored results are keyed by the repr, and most models have no use for this.
+    learn: bool = field(default=True, repr=False)
 
 
 @dataclass(frozen=True)

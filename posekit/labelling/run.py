@@ -16,6 +16,7 @@ from posekit.io.paths import natural_key
 from posekit.labelling.batches import Picture, predict_pictures, read_batches
 from posekit.labelling.clips import Clip, share_out
 from posekit.labelling.known import KnownLabels
+from posekit.labelling.learning import learning, will_learn
 from posekit.labelling.plan import Plan
 from posekit.labelling.postprocess import Prediction, postprocessed
 from posekit.labelling.store import (
@@ -94,6 +95,9 @@ class _Job:
         settings = replace(plan.settings, min_score=0.0, smooth=0, end=None)
         settings = settings if self.follows else replace(settings, every=1, start=0)
         own = repr((predictor.fingerprint(), settings, plan.box_categories))
+        # Not what it learns: the same inputs teach the same, and more files in the
+        # folder must not void the work that is done.
+        own += " learning" if will_learn(predictor, plan) else ""
         self.fingerprint = processes.gather(own)[0]
 
     def lead(self, folder: Path, store: ResultStore) -> Summary:
@@ -169,7 +173,10 @@ class _Job:
             (self._follow if clip.video else self._predict_each)(clip, store)
             for clip in clips
         )
-        with progress_bar(total, "Predicting", "image") as bar:
+        with (
+            learning(self.predictor, self.plan),
+            progress_bar(total, "Predicting", "image") as bar,
+        ):
             for count in _with_forecast(steps, total) if slow_video else steps:
                 self._note_damage(store)
                 bar.update(count)

@@ -43,6 +43,31 @@ class Predictor(Protocol):
         """A digest that changes with the weights, the settings and the supports."""
 
 
+@runtime_checkable
+class Learner(Predictor, Protocol):
+    """A predictor that can learn from its own answers on unlabelled pictures."""
+
+    @property
+    def can_learn(self) -> bool:
+        """Whether it has so few supports that this is worth the time."""
+
+    def learn_from(
+        self,
+        images: Sequence[np.ndarray],
+        boxes: Sequence[Boxes] | None = None,
+        *,
+        category: int | str | None = None,
+        max_instances: InstanceLimit = 1,
+        min_match: float | None = None,
+        roi: Box | None = None,
+    ) -> int:
+        """Keep the confident answers of `predict_batch`, and return their number.
+
+        They come from the real supports alone, whatever the order of the images, and
+        replace what was learnt of those categories before. No images make it forget.
+        """
+
+
 class Follower(Protocol):
     """Follows instances through one clip, whose frames it is given in order."""
 

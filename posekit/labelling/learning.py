@@ -1,0 +1,138 @@
+"""Letting a model with few supports learn from a job's own pictures first."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+from itertools import chain, islice
+from typing import TypeGuard
+
+import numpy as np
+
+from posekit.labelling.batches import Picture, read_batches, whole_regions
+from posekit.labelling.copies import recogniser
+from posekit.labelling.plan import Plan
+from posekit.labelling.sampling import Files, draw, files_at, listed_files
+from posekit.poses import Box, ImageEntry
+from posekit.poses.predictor import Learner, Predictor
+
+logger = logging.getLogger(__name__)
+
+FEWEST_PICTURES, MOST_PICTURES = 8, 24
+
+_MOST_TRIED = 4 * MOST_PICTURES
+_MOST_BYTES = 2**30  # The model is handed them all at once.
+
+
+def will_learn(predictor: Predictor, plan: Plan) -> TypeGuard[Learner]:
+    """Whether it does so if the job has enough pictures."""
+    return (
+        plan.settings.learn and isinstance(predictor, Learner) and predictor.can_learn
+    )
+
+
+@contextmanager
+def learning(predictor: Predictor, plan: Plan) -> Iterator[None]:
+    """Within the block, the predictor has learnt from the job, if it can and may.
+
+    What it learns depends on nothing but the inputs' content, so every process of a job
+    and every resumed run learn the same.
+    """
+    if not will_learn(predictor, plan) or len(plan.source.items) < FEWEST_PICTURES:
+        yield
+        return
+    try:
+        _learn(predictor, plan)
+        yield
+    finally:
+        predictor.learn_from([])  # Its next job must start from the supports alone.
+
+
+def _learn(learner: Learner, plan: Plan) -> None:
+    is_support = recogniser(plan.supports, plan.images_dir)
+    kept, used = 0, set[int]()
+    for category, files in _candidates(plan):
+        pictures = _chosen(plan, files, category, is_support)
+        if len(pictures) < FEWEST_PICTURES:
+            continue
+        if not used:
+            logger.info(
+                "With so few supports, the model first learns from the pictures "
+                "themselves. --no-learn skips this."
+            )
+        used.update(picture.position for picture in pictures)
+        kept += _teach(learner, plan, pictures, category)
+    if used:
+        logger.info("It kept %d sure answer(s) from %d pictures.", kept, len(used))
+
+
+def _candidates(plan: Plan) -> Iterator[tuple[int | None, Files]]:
+    """The pictures of each category that has boxes, or else those of all (None)."""
+    if not plan.box_categories:
+        yield None, listed_files(plan.source)
+        return
+    model_ids = {c.id: model_id for c, model_id in plan.box_categories.items()}
+    positions = defaultdict(set)
+    for position, item in enumerate(plan.source.items):
+        for given in item.entry.instances:
+            positions[model_ids[given.category_id]].add(position)
+    for category in sorted(positions):
+        yield category, files_at(plan.source, positions[category])
+
+
+def _chosen(
+    plan: Plan,
+    files: Files,
+    category: int | None,
+    is_support: Callable[[np.ndarray], bool],
+) -> list[Picture]:
+    """The first pictures drawn that can be used, and are no support and no repeat."""
+    # Faults are left for the job to name, as it would without learning.
+    quiet = replace(plan, source=replace(plan.source, skipped=[]))
+    drawn = draw(plan.source, files, _MOST_TRIED)
+    chosen: dict[bytes, Picture] = {}
+    while some := sorted(islice(drawn, MOST_PICTURES - len(chosen))):
+        positions = [one.position for one in some]
+        batches = read_batches(quiet, positions, 1, lambda _: None)
+        for picture in chain.from_iterable(batches):
+            boxed = category is None or _boxes(plan, picture.entry, category)
+            if boxed and not is_support(picture.pixels):
+                chosen.setdefault(sha256(picture.pixels.tobytes()).digest(), picture)
+            held = sum(own.pixels.nbytes for own in chosen.values())
+            if held > _MOST_BYTES and len(chosen) >= FEWEST_PICTURES:
+                return list(chosen.values())
+    return list(chosen.values())
+
+
+def _teach(
+    learner: Learner, plan: Plan, pictures: list[Picture], category: int | None
+) -> int:
+    """Have it look at the pictures as `predict_pictures` does."""
+    settings, images = plan.settings, [picture.pixels for picture in pictures]
+    if category is not None:
+        boxes = [_boxes(plan, picture.entry, category) for picture in pictures]
+        return learner.learn_from(images, boxes, category=category)
+    if settings.search:
+        return learner.learn_from(
+            images,
+            max_instances=settings.max_instances,
+            min_match=settings.min_match,
+            roi=settings.roi,
+        )
+    regions = whole_regions(images, settings.roi)
+    return sum(
+        learner.learn_from(images, regions, category=own.id)
+        for own in learner.categories
+    )
+
+
+def _boxes(plan: Plan, entry: ImageEntry, category: int) -> list[Box]:
+    """The boxes of single objects of one of the model's categories."""
+    ids = {c.id for c, own in (plan.box_categories or {}).items() if own == category}
+    return sorted(
+        given.box
+        for given in entry.instances
+        if given.category_id in ids and given.box and not given.crowd
+    )

@@ -14,7 +14,7 @@ from posekit.tracking.training.recipe import TrackerRecipe
 from posekit.tracking.training.samples import TrackerSamples
 from posekit.tracking.training.scenes import Scene
 from posekit.tracking.training.task import TrackerTask
-from posekit.tracking.training.train import training_precision
+from posekit.tracking.training.train import for_device
 
 _RECIPE = TrackerRecipe(backbone="", width=16, crop_size=64)
 
@@ -48,8 +48,8 @@ def predict(setup: Setup) -> Work:
 
 
 def train(setup: Setup) -> Work:
-    setup = setup._replace(precision=training_precision(setup.precision, setup.device))
-    recipe, project = for_a_check(_RECIPE, setup), Project(write_cards(setup.folder, 3))
+    recipe = for_device(for_a_check(_RECIPE, setup), setup.device)
+    project = Project(write_cards(setup.folder, 3))
     design = project.design(recipe)
     scenes = [
         Scene(design, project.load(n), project.notes(n), given=True)

@@ -91,10 +91,11 @@ def stored_recipe(run: Run) -> dict[str, Any]:
     return config["recipe"] | {"steps": config.get("steps")}
 
 
-def training_precision(precision: str, device: torch.device) -> str:
+def for_device(recipe: TrackerRecipe, device: torch.device) -> TrackerRecipe:
     """A tracker also trains in bf16 on a CPU that has instructions for it."""
-    quicker = precision == "auto" and device.type == "cpu" and cpu_supports("bf16")
-    return "bf16" if quicker else precision
+    if recipe.precision == "auto" and device.type == "cpu" and cpu_supports("bf16"):
+        return replace(recipe, precision="bf16")
+    return recipe
 
 
 class _Training:
@@ -106,7 +107,7 @@ class _Training:
         device: torch.device,
         resume: bool,
     ) -> None:
-        recipe = replace(recipe, precision=training_precision(recipe.precision, device))
+        recipe = for_device(recipe, device)
         self.recipe, self.project, self.run, self.device = recipe, project, run, device
         self.lessons_path = run.folder / "lessons.json"
         self.started = resume and (run.state_path.exists() or run.last_path.exists())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from posekit.controlpose.model.weights import run_config
 from posekit.controlpose.recipe import MODEL, Recipe
 from posekit.datasets.prepared import labels_file
 from posekit.errors import PosekitError
@@ -73,7 +74,7 @@ def plan_generation(number: str, job: GenerationJob, format: str = "text") -> Pl
     speed, run = measure_speed(job.device), Run(job.adapter or job.out / "adapter")
     base, controlnet = job.base, job.controlnet
     if job.adapter:  # The rivals must stand on the adapter's base.
-        config = run.config(MODEL)
+        config = run_config(run)
         base = base or config.get("base")
         controlnet = controlnet or config.get("controlnet")
     training = [] if job.adapter else [_training(job, run, speed)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from posekit.poses.labels import Instance
 Facing = Literal["auto", "keep"]
 
 _BEHIND = "seen from behind"
+# Who stands in front is settled while the noise is above this share of the timesteps.
+# Hiding sticks any longer only costs the far person their limbs.
+ORDER_SETTLED = 0.45
 
 
 class Conditioning(NamedTuple):
@@ -23,6 +27,13 @@ class Conditioning(NamedTuple):
     prompts: list[str | None]  # for each person; None leaves them to the scene's
     people: Sequence[Instance] = ()  # in the order of these rows
     depth_order: bool = False  # The rows run from far to near, and bodies hide others.
+    unhidden: np.ndarray | None = None  # `skeletons` with the hidden sticks too
+
+    def skeletons_at(self, time: float) -> np.ndarray:
+        """What a ControlNet is shown at a time from 1, pure noise, down to 0."""
+        if self.unhidden is None or time >= ORDER_SETTLED:
+            return self.skeletons
+        return self.unhidden
 
 
 def make_conditioning(
@@ -43,9 +54,12 @@ def make_conditioning(
         people = [
             _from_behind(p, scene.prompt) if _shows_back(p) else p for p in people
         ]
-    skeletons = draw_skeletons(people, scene.width, scene.height, sticks, depth_order)
+    draw = partial(draw_skeletons, people, scene.width, scene.height, sticks)
+    unhidden = draw() if depth_order and len(people) > 1 else None
     prompts = [person.caption or None for person in people]
-    return Conditioning(skeletons, keypoints, prompts, people, depth_order)
+    return Conditioning(
+        draw(depth_order), keypoints, prompts, people, depth_order, unhidden
+    )
 
 
 def _shows_back(person: Instance) -> bool:

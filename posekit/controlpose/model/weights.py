@@ -7,6 +7,7 @@ from torch import nn
 
 from posekit.controlpose.model.adapter import AdapterSettings, PoseAdapter
 from posekit.controlpose.pipelines.controlnets import controlnet_of
+from posekit.controlpose.recipe import MODEL
 from posekit.errors import PosekitError
 from posekit.runtime.runs import Run, Tensors
 
@@ -21,6 +22,15 @@ def architecture(pipeline: Any) -> dict[str, Any]:
     shape = {key: pipeline.unet.config[key] for key in _UNET_KEYS}
     shape = {k: list(v) if isinstance(v, tuple) else v for k, v in shape.items()}
     return shape | {"vae_stride": pipeline.vae_scale_factor}
+
+
+def run_config(run: Run) -> dict[str, Any]:
+    """A model's path that begins with "../" starts at the run, so both can move."""
+    config = run.config(MODEL)
+    for key in ("base", "controlnet"):
+        if str(config.get(key)).startswith("../"):
+            config[key] = str((run.folder / config[key]).resolve())
+    return config
 
 
 def check_fit(run: Run, config: Mapping[str, Any], pipeline: Any, base: str) -> None:

@@ -44,7 +44,7 @@ class HookInputs(NamedTuple):
     covered: Tensor  # (B, 1, H, W): how far each latent cell belongs to anyone
     hint: Tensor | None = None  # the ControlNet's embedding of the skeletons
     negative_pose: float = 1.0  # the pose's strength on the negative side of guidance
-    negative_fade: Tensor | None = None  # (B, 1, height, width): scales its skeletons
+    skeletons: Tensor | None = None  # in place of `hint`, to be embedded at each step
 
 
 class AttentionHooks:
@@ -154,9 +154,9 @@ class AttentionHooks:
         # The stock ControlNet embeds the same picture again for every step and row.
         if inputs is not None and inputs.hint is not None:
             return torch.cat([inputs.hint] * (len(image) // len(inputs.hint)))
-        if inputs is not None and inputs.negative_fade is not None:
-            negative, positive = image.chunk(2)
-            image = torch.cat([negative * inputs.negative_fade.to(image), positive])
+        if inputs is not None and inputs.skeletons is not None:
+            repeats = len(image) // len(inputs.skeletons)
+            image = torch.cat([inputs.skeletons.to(image)] * repeats)
         return embed(image)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from posekit.controlpose.conditioning.control import Conditioning
+from posekit.controlpose.conditioning.control import ORDER_SETTLED, Conditioning
 from posekit.controlpose.model import weights
 from posekit.controlpose.model.adapter import PoseAdapter
 from posekit.controlpose.pipelines import controlnets, ip_adapter, loading
@@ -24,7 +24,7 @@ from posekit.controlpose.pipelines.lora import fuse_loras
 from posekit.controlpose.pipelines.sampling import Sampling
 from posekit.controlpose.pipelines.schedulers import set_scheduler
 from posekit.controlpose.pipelines.text import TextEncoder
-from posekit.controlpose.recipe import MODEL, Recipe
+from posekit.controlpose.recipe import Recipe
 from posekit.errors import PosekitError
 from posekit.runtime.cuda_graphs import can_replay
 from posekit.runtime.recipes import build_recipe
@@ -58,6 +58,7 @@ class UNetFamily(Family):
             # diffusers gives a batch one mask, and shrinks it well only by halves.
             levels = len(pipeline.unet.config.block_out_channels)
             self.batch_limit, self.stride = 1, self.stride * 2 ** (levels - 1)
+        self._settled: HookInputs | None = None  # for the steps after ORDER_SETTLED
         self.text = TextEncoder(pipeline, device, cache_gigabytes)
         self.hooks = AttentionHooks(
             pipeline.unet, self.controlnet, adapter.to(device) if adapter else None
@@ -70,7 +71,7 @@ class UNetFamily(Family):
     def load(cls, choice: ModelChoice) -> tuple[Self, dict[str, Any]]:
         dtype = loading.generation_dtype(choice.precision, choice.device)
         run = None if choice.adapter is None else Run(choice.adapter)
-        config = run.config(MODEL) if run else {}
+        config = weights.run_config(run) if run else {}
         base = choice.base or config.get("base", "sd15")
         pipeline, base = loading.load_base(base, dtype)
         if run:
@@ -148,13 +149,18 @@ class UNetFamily(Family):
         inputs = inputs._replace(negative_pose=sampling.negative_pose)
         if self.controlnet is not None:
             fade = overlap_fade(batch, sampling.guidance) if self._guided else None
+            if any(one.unhidden is not None for one in batch):
+                whole = as_batch([one.skeletons_at(0) for one in batch], self.device)
+                # Both hints get one shape, so that one CUDA graph serves all steps.
+                unfaded = None if fade is None else torch.ones_like(fade)
+                self._settled = self._with_hint(inputs, whole, unfaded)
             inputs = self._with_hint(inputs, image, fade)
         vae, vae_dtype = self.pipeline.vae, self.pipeline.vae.dtype
         self.hooks.inputs = inputs
         try:
             yield arguments
         finally:
-            self.hooks.inputs = None
+            self.hooks.inputs = self._settled = None
             # SDXL's pipeline decodes in fp32, and casts back only if that succeeds.
             if vae.dtype != vae_dtype:
                 vae.type(vae_dtype)
@@ -206,8 +212,16 @@ class UNetFamily(Family):
         return arguments | {"control_image": [image], "control_mode": [mode]}
 
     def _callback_arguments(self, after_step: AfterStep) -> dict[str, Any]:
+        def between_steps(step: int, latents: Tensor) -> Tensor:
+            scheduler = self.pipeline.scheduler
+            if self._settled is not None and step + 1 < len(scheduler.timesteps):
+                limit = ORDER_SETTLED * scheduler.config.num_train_timesteps
+                if scheduler.timesteps[step + 1] < limit:
+                    self.hooks.inputs, self._settled = self._settled, None
+            return after_step(step, latents)
+
         if self.t2i_adapter is None:
-            return super()._callback_arguments(after_step)
+            return super()._callback_arguments(between_steps)
         # Its pipelines have only the older callback, which returns nothing.
         return {"callback": lambda step, _, x: x.copy_(after_step(step, x))}
 
@@ -221,11 +235,11 @@ class UNetFamily(Family):
     ) -> HookInputs:
         controlnet: Any = self.controlnet
         order = controlnet.config.controlnet_conditioning_channel_order
-        fade = None if fade is None else fade.to(image)
-        if self.offload or order != "rgb":
-            # The ControlNet then embeds the skeletons itself, at each step.
-            return inputs._replace(negative_fade=fade)
+        if order == "bgr" and controlnets.is_plain(self.pipeline):  # as it would itself
+            image = image.flip(1)
         if fade is not None:
-            image = torch.cat([fade * image, image])
+            image = torch.cat([fade.to(image) * image, image])
+        if self.offload:  # Its weights reach the device only while it runs.
+            return inputs._replace(skeletons=image)
         hint = controlnet.controlnet_cond_embedding(image.to(controlnet.dtype))
         return inputs._replace(hint=hint)

@@ -147,7 +147,7 @@ class DenoisingTask(Task):
             for size, level in hooked.tokens.items()
         }
         family.hooks.inputs = hooked._replace(tokens=tokens)
-        predicted = self._denoise(noisy, steps, batch).float()
+        predicted = self._denoise(noisy, steps, batch, times.tolist()).float()
 
         if self.noising.config.prediction_type == "v_prediction":
             error = (
@@ -161,7 +161,11 @@ class DenoisingTask(Task):
         return weighted_error(error, hooked.covered, recipe.person_weight)
 
     def _denoise(
-        self, noisy: Tensor, steps: Tensor, batch: Sequence[TrainingSample]
+        self,
+        noisy: Tensor,
+        steps: Tensor,
+        batch: Sequence[TrainingSample],
+        times: Sequence[float],
     ) -> Tensor:
         family, pipeline = self.family, self.family.pipeline
         text = family.text([sample.prompt for sample in batch])
@@ -172,7 +176,10 @@ class DenoisingTask(Task):
             sizes = noisy.new_tensor([[side, side, 0, 0, side, side]] * len(batch))
             extra["added_cond_kwargs"] = {"text_embeds": text.pooled, "time_ids": sizes}
         if family.controlnet is not None:
-            skeletons = [sample.conditioning.skeletons for sample in batch]
+            skeletons = [
+                sample.conditioning.skeletons_at(time)
+                for sample, time in zip(batch, times, strict=True)
+            ]
             hints = as_batch(skeletons, family.device).to(inputs[0])
             down, middle = family.controlnet(
                 *inputs, hints, self.recipe.control_scale, **extra

@@ -4,6 +4,7 @@ import torch
 
 from posekit.controlpose.conditioning.control import make_conditioning
 from posekit.controlpose.conditioning.scene import Scene
+from posekit.controlpose.conditioning.skeleton import draw_skeletons
 from posekit.controlpose.model.adapter import AdapterSettings, PoseAdapter, level_grids
 from posekit.controlpose.pipelines.family import as_batch
 from posekit.controlpose.pipelines.sampling import Sampling
@@ -184,3 +185,33 @@ def test_overlaps_are_steered_alike_where_the_controlnet_embeds_at_each_step(
     family.offload = True
     assert np.abs(image(family, shown) - once).max() <= 1
     assert np.abs(image(family, shown._replace(depth_order=False)) - once).max() > 20
+
+
+@pytest.mark.parametrize("offload", [False, True])
+def test_hidden_sticks_return_once_the_order_is_settled(pipeline, person, offload):
+    people = [person(28, 4, 54), person(35, 6, 54)]
+    shown = make_conditioning(Scene(people, 64, 64), "openpose", "keep", True)
+    embedding = pipeline.controlnet.controlnet_cond_embedding
+    with torch.no_grad():
+        erased, whole = (
+            embedding(as_batch([draw_skeletons(people, 64, 64, depth_order=on)], CPU))
+            for on in (True, False)
+        )
+    family, hints = UNetFamily(pipeline, None, CPU), []
+    family.offload = offload
+    embedding.register_forward_hook(lambda _, __, hint: hints.append(hint))
+    family.sample([shown], [""], [0], Sampling(steps=4, guidance=3))
+    assert pipeline.scheduler.timesteps.tolist() == [751, 501, 251, 1]
+    assert not torch.allclose(erased, whole, atol=1e-3)
+    for hint, early in zip(hints[-4:], (True, True, False, False), strict=True):
+        negative, positive = hint
+        assert torch.allclose(positive, erased if early else whole, atol=1e-4)
+        assert torch.allclose(negative, positive, atol=1e-4) != early
+
+
+def test_a_controlnet_that_reads_bgr_is_shown_bgr(pipeline, person):
+    shown = conditioning(person(32, 4, 54), width=64, height=64)
+    family = UNetFamily(pipeline, None, CPU)
+    swapped = image(family, shown._replace(skeletons=shown.skeletons[..., ::-1].copy()))
+    pipeline.controlnet.register_to_config(controlnet_conditioning_channel_order="bgr")
+    assert np.abs(image(family, shown).astype(int) - swapped).max() <= 1

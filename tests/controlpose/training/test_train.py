@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from posekit.controlpose.conditioning.skeleton import draw_skeletons
 from posekit.controlpose.recipe import Recipe
 from posekit.controlpose.training.muon import orthogonalise
 from posekit.controlpose.training.samples import PoseSamples
@@ -143,6 +144,22 @@ def test_samples_follow_the_depth_order_if_asked(dataset, person, on, nearest):
     ):
         assert sample.conditioning.depth_order == on
         assert sample.conditioning.people[-1].depth == nearest
+
+
+@torch.no_grad()
+def test_only_noisy_samples_lack_the_hidden_sticks(dataset, pipeline, person):
+    source = samples_of(dataset, depth_order=True, dim=8, num_heads=2)
+    people = [person(55, 10), person(70, 14)]
+    sample = source.plain(replace(source.entries[0], instances=people))
+    task = DenoisingTask(pipeline, source.recipe, [], None, torch.device("cpu"))
+    calls = []
+    pipeline.controlnet.register_forward_pre_hook(lambda _, given: calls.append(given))
+    torch.manual_seed(0)
+    task([sample] * 3)
+    [(_, timesteps, _, hints, _)] = calls
+    for row, hidden in (timesteps.argmax(), True), (timesteps.argmin(), False):
+        drawn = draw_skeletons(people, 128, 128, depth_order=hidden)
+        assert np.array_equal((255 * hints[row]).round().permute(1, 2, 0), drawn)
 
 
 def test_a_run_older_than_a_key_resumes_without_it(

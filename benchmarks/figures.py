@@ -1,12 +1,12 @@
 """Score generation on the stand-in, on scenes that no model was trained on.
 
-Usage: python benchmarks/figures.py depth|crowds|adapter [ROW]... [--out runs/figures]
+Usage: python benchmarks/figures.py TABLE [ROW]... [--out runs/figures]
 
-depth: people who overlap, with and without depth order and pose guidance.
-crowds: the same for 4, 6 and 8 people.
+depth: people who overlap, with and without depth order.
+crowds: 4, 6 and 8 people, with and without depth order.
 adapter: trained rows, all for as many steps, against the best untrained setting.
 
-Every row runs the public commands. Finished images and trainings are kept, so the
+Every method runs the public commands. Finished images and trainings are kept, so the
 script may be stopped and started again. After a change to posekit, give another --out.
 Intervals hold 95% of 1,000 resamplings of the scenes, and leave out a training's luck.
 """
@@ -16,13 +16,18 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from posekit import PoseGenerator
 from posekit.cli.app import main
+from posekit.controlpose.conditioning.control import make_conditioning
+from posekit.controlpose.conditioning.scene import Scene, posed_people
+from posekit.controlpose.pipelines.family import Backdrop
+from posekit.controlpose.pipelines.sampling import Sampling
+from posekit.formats import read_poses
 
 FIGURES = Path(__file__).resolve().parent.parent / "examples/figures"
 sys.path.insert(0, str(FIGURES))
@@ -31,57 +36,54 @@ import scenes  # noqa: E402
 import score  # noqa: E402
 
 MODELS = "--base", FIGURES / "base", "--controlnet", FIGURES / "controlnet"
-SAMPLING = "--scheduler ddim --steps 10 --batch-size 10"
 TEST_SEED, CHOICE_SEED, TRAINING_SEED = 1, 2, 2000
-RENDERS = "renders"  # the real pictures, which show what the estimator can reach
+TEST_SCENES = {"depth": 250, "crowds": 8, "adapter": 150}
+CHOICE_SCENES, TRAINING_SCENES = 80, 1600
 
-USUAL = "--guidance 3 --facing keep"
+# These three rows are no methods: they have the answer, and so show the room to gain.
+RENDERS, DECODED, HEAD_START = "renders", "decoded", "head-start"
+
+QUICK = "--scheduler ddim --steps 10 --facing keep"
+USUAL, GUIDED = f"{QUICK} --guidance 3", f"{QUICK} --guidance 2 --pose-guidance 1"
 DEPTH_ROWS = {
     "no-depth-order": f"{USUAL} --no-depth-order",
     "depth-order": USUAL,
-    "pose-guidance": f"{USUAL} --pose-guidance 1",
-    "one-prompt": f"{USUAL} --no-person-prompts",
-    "plain": f"{USUAL} --plain",
     RENDERS: RENDERS,
 }
 
-ON_PEOPLE = "controlpose-figures --set depth_order=true --set people_only=true"
+UNTRAINED = (
+    GUIDED,
+    f"{GUIDED} --no-depth-order",
+    f"{GUIDED} --no-person-prompts",
+    f"{USUAL} --pose-guidance 1",
+    f"{USUAL} --pose-guidance 2",
+)
+RECIPE = "controlpose-figures-example"
 RECIPES = {
-    "adapter": ON_PEOPLE,
-    "both-sides": f"{ON_PEOPLE} --set unconditional=text --set caption_dropout=0.1",
-    "everywhere": f"{ON_PEOPLE} --set people_only=false",
-    "no-layout": f"{ON_PEOPLE} --set layout_encoder=false",
-    "no-individual": f"{ON_PEOPLE} --set individual_encoder=false",
-    "supplement": f"{ON_PEOPLE} --set fourier_sign=-1 --set joint_identity=false "
+    "adapter": RECIPE,
+    "supplement": f"{RECIPE} --set fourier_sign=-1 --set joint_identity=false "
     "--set hidden_offset=false",
-    "controlnet": "controlpose-figures-controlnet --set depth_order=true",
-    "tokens": "controlpose-figures-tokens --set depth_order=true",
+    "controlnet": f"{RECIPE} --set global_encoder=tuned --set layout_encoder=false "
+    "--set individual_encoder=false --set control_scale=1 --set skeleton_dropout=0 "
+    "--set controlnet_learning_rate=2e-4",
+    "no-depth-order": f"{RECIPE} --set depth_order=false",
+    "everywhere": f"{RECIPE} --set people_only=false",
+    "both-sides": f"{RECIPE} --set unconditional=text --set caption_dropout=0.1",
 }
-GUIDANCES = "--guidance 2 --facing keep", USUAL
-POSE_GUIDANCES = "", "--pose-guidance 0.5", "--pose-guidance 1"
-ONE_PROMPT = "--no-person-prompts"
-
-
-@dataclass(frozen=True)
-class Row:
-    """Of several values for a setting, the best on other scenes is taken."""
-
-    run: str | None
-    settings: Sequence[Sequence[str]]
-
-
+# A row's training, and its flags. {best} is the best of UNTRAINED on other scenes.
 ADAPTER_ROWS = {
-    "best-untrained": Row(
-        None, (GUIDANCES, POSE_GUIDANCES, ("", ONE_PROMPT), ("", "--no-depth-order"))
-    ),
-    "plain": Row(None, (GUIDANCES, ("--plain",))),
-    "defaults": Row(None, ()),
-    "adapter-defaults": Row("adapter", ()),
-    "adapter-one-prompt": Row("adapter", (GUIDANCES, POSE_GUIDANCES, (ONE_PROMPT,))),
-    # These have person prompts.
-    **{run: Row(run, (GUIDANCES, POSE_GUIDANCES)) for run in RECIPES},
-    "tokens": Row("tokens", (GUIDANCES,)),  # It has no ControlNet to weaken.
-    RENDERS: Row(None, ((RENDERS,),)),
+    "best-untrained": (None, "{best}"),
+    "adapter": ("adapter", "{best}"),
+    "adapter-one-prompt": ("adapter", "{best} --no-person-prompts"),
+    "supplement": ("supplement", "{best}"),
+    "controlnet": ("controlnet", "{best}"),
+    "defaults": (None, ""),
+    "usual": (None, USUAL),
+    "usual-adapter": ("adapter", USUAL),
+    "usual-no-depth-order": ("no-depth-order", USUAL),
+    "usual-everywhere": ("everywhere", USUAL),
+    "usual-both-sides": ("both-sides", USUAL),
+    **{name: (None, name) for name in (HEAD_START, DECODED, RENDERS)},
 }
 
 
@@ -113,12 +115,30 @@ def overlapping(poses: Path) -> Path:
 
 
 def trained(name: str, out: Path, steps: int) -> Path:
-    data, run = rendered(out, 3500, TRAINING_SEED), out / "runs" / f"{name}-{steps}"
+    data = rendered(out, TRAINING_SCENES, TRAINING_SEED)
+    run = out / "runs" / f"{name}-{steps}"
     posekit(
         *("train", "controlpose", "--data", data, *MODELS, "--out", run, "--resume"),
         *("--steps", steps, "--recipe", *shlex.split(RECIPES[name])),
     )
     return run
+
+
+def write_from_renders(poses: Path, out: Path, steps: int, given: int) -> None:
+    """Sample with full pose guidance, from the true latents after `given` steps."""
+    family = PoseGenerator.from_pretrained(*MODELS[1::2], scheduler="ddim").family
+    sampling = Sampling(steps=steps, guidance=3, pose_guidance=2)
+    out.mkdir(exist_ok=True)
+    for seed, entry in enumerate(read_poses(poses).images):
+        pixels = np.array(Image.open(poses.parent / "images" / entry.file_name))
+        scene = Scene(posed_people(entry), scenes.SIZE, scenes.SIZE, entry.caption)
+        held = np.full(pixels.shape[:2], (given + 0.5) / steps)
+        [made] = family.sample(
+            [make_conditioning(scene, "openpose", "keep", depth_order=True)],
+            *([scene.prompt], [seed], sampling),
+            backdrops=[Backdrop(pixels, held)],
+        )
+        Image.fromarray(made.pixels).save(out / entry.file_name)
 
 
 def judged(poses: Path, flags: str, run: Path | None = None) -> list[score.Verdict]:
@@ -127,21 +147,23 @@ def judged(poses: Path, flags: str, run: Path | None = None) -> list[score.Verdi
     if not result.exists():
         if flags == RENDERS:
             images = poses.parent / "images"
+        elif flags == DECODED:
+            write_from_renders(poses, images, steps=1, given=1)
+        elif flags == HEAD_START:
+            write_from_renders(poses, images, steps=10, given=6)
         else:
             posekit(
                 *("generate", "--pose", poses, "--out", images, "--resume"),
                 *(("--adapter", run) if run else MODELS),
-                *shlex.split(f"{SAMPLING} {flags}"),
+                *("--batch-size", 5, *shlex.split(flags)),
             )
         result.write_text(json.dumps(score.judge(poses, images)))
     return [score.Verdict(*verdict) for verdict in json.loads(result.read_text())]
 
 
-def best_flags(row: Row, run: Path | None, poses: Path) -> str:
-    choices = [" ".join(filter(None, flags)) for flags in product(*row.settings)]
-    if len(choices) == 1:
-        return choices[0]
-    return max(choices, key=lambda f: score.summary(judged(poses, f, run))["ap"])
+def best_untrained(out: Path) -> str:
+    poses = rendered(out, CHOICE_SCENES, CHOICE_SEED)
+    return max(UNTRAINED, key=lambda flags: score.summary(judged(poses, flags))["ap"])
 
 
 def line(verdicts: list[score.Verdict], baseline: list[score.Verdict]) -> str:
@@ -176,20 +198,26 @@ def show(title: str, rows: dict[str, list[score.Verdict]]) -> str:
     )
 
 
-def tables(table: str, names: list[str], out: Path, count: int, steps: int) -> str:
+def tables(
+    table: str,
+    names: list[str],
+    out: Path,
+    count: int,
+    steps: int,
+    seed: int = TEST_SEED,
+) -> str:
     if table == "adapter":
-        poses, rows = rendered(out, count, TEST_SEED), {}
-        others = rendered(out, max(count // 3, 1), CHOICE_SEED)
+        poses, rows = rendered(out, count, seed), {}
+        best = best_untrained(out)
         for name in names:
-            row = ADAPTER_ROWS[name]
-            run = trained(row.run, out, steps) if row.run else None
-            flags = best_flags(row, run, others)
-            rows[f"{name} ({flags})"] = judged(poses, flags, run)
-        return show(f"{steps} training steps", rows)
-    if table == "depth":
-        sets = {"People who overlap": overlapping(rendered(out, count, TEST_SEED))}
+            recipe, flags = ADAPTER_ROWS[name]
+            run = trained(recipe, out, steps) if recipe else None
+            rows[name] = judged(poses, flags.format(best=best), run)
+        return show(f"{steps} training steps, and at best {best}", rows)
+    if table == "crowds":
+        sets = {f"{n} people": rendered(out, count, seed, n) for n in (4, 6, 8)}
     else:
-        sets = {f"{n} people": rendered(out, count, TEST_SEED, n) for n in (4, 6, 8)}
+        sets = {"People who overlap": overlapping(rendered(out, count, seed))}
     return "\n".join(
         show(title, {name: judged(poses, DEPTH_ROWS[name]) for name in names})
         for title, poses in sets.items()
@@ -200,15 +228,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("table", choices=["depth", "crowds", "adapter"])
+    parser.add_argument("table", choices=TEST_SCENES)
     parser.add_argument("rows", nargs="*", help="beside the baseline; by default all")
     parser.add_argument("--out", type=Path, default=Path("runs/figures"))
-    parser.add_argument("--scenes", type=int, help="by default 300, or 12 a crowd")
-    parser.add_argument("--steps", type=int, default=400, help="of every training")
+    parser.add_argument("--scenes", type=int, help=f"by default {TEST_SCENES}")
+    parser.add_argument("--steps", type=int, default=250, help="of every training")
+    parser.add_argument("--seed", type=int, default=TEST_SEED, help="of the scenes")
     given = parser.parse_args()
     known = list(ADAPTER_ROWS if given.table == "adapter" else DEPTH_ROWS)
     if unknown := set(given.rows) - set(known):
         parser.error(f"no row {', '.join(unknown)}; choose from {', '.join(known)}")
     names = list(dict.fromkeys([known[0], *(given.rows or known)]))
-    count = given.scenes or (12 if given.table == "crowds" else 300)
-    print(tables(given.table, names, given.out, count, given.steps))
+    count = given.scenes or TEST_SCENES[given.table]
+    print(tables(given.table, names, given.out, count, given.steps, given.seed))

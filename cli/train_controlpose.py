@@ -42,7 +42,7 @@ def train_controlpose(
         Option(
             help="A TOML file, or controlpose-humanart (the default), "
             "controlpose-laion-human, controlpose-sdxl, controlpose-supplement or "
-            "controlpose-figures.",
+            "controlpose-figures-example.",
             autocompletion=options.recipe_names("controlpose"),
         ),
     ] = None,

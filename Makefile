@@ -4,7 +4,7 @@ BIN := .venv/bin
 FLOORS := build/floors
 DEMO := outputs/demo
 
-.PHONY: install test lint floors demo
+.PHONY: install test lint floors weights demo
 
 install: .venv/.installed
 
@@ -28,6 +28,10 @@ floors:
 	$(UV) pip install --python $(FLOORS) --resolution lowest-direct \
 		--editable ".[quality,sleap,test]"
 	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest
+
+# The default model's weights, from the two label files that docs/model-card.md lists.
+weights: install
+	$(BIN)/python benchmarks/keypoints_weights.py $(TRAIN) $(MORE)
 
 demo: install
 	$(BIN)/posekit predict examples/faces/photos --support examples/faces/labels.json \

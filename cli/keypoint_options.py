@@ -15,13 +15,13 @@ Model = Annotated[
     str,
     Option(
         "--model",
-        help="'default' or 'ridge', which need no training, or a run.",
+        help="'default', which comes trained; 'ridge', which has no weights; or a run.",
     ),
 ]
 Quality = Annotated[
     str | None,
     Option(
-        "--quality", help="The default model: fast, balanced (if not given) or best."
+        "--quality", help="Of a built-in model: fast, balanced (if not given) or best."
     ),
 ]
 Backbone = Annotated[
@@ -36,7 +36,7 @@ Mirror = Annotated[
     bool | None,
     Option(
         "--mirror/--no-mirror",
-        help="Try mirrored supports where keypoints pair left with right.",
+        help="Try mirrored supports too, with left and right changing places.",
         show_default=False,
     ),
 ]

@@ -63,7 +63,9 @@ Learn = Annotated[
 ]
 Model = Annotated[
     str,
-    Option(help="'default', which needs no training; a run; or an exported tracker."),
+    Option(
+        help="'default' or 'ridge', which are built in; a run; or a tracker's export."
+    ),
 ]
 Check = Annotated[
     bool,

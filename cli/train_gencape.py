@@ -59,7 +59,7 @@ def train_gencape(
 
     from posekit.gencape.recipe import GenCapeRecipe
     from posekit.gencape.supports.examples import read_examples
-    from posekit.gencape.training.train import train_gencape
+    from posekit.gencape.training.train import renamed_since, train_gencape
     from posekit.runtime.device import pick_device
     from posekit.runtime.recipes import training_recipe
     from posekit.runtime.runs import Run
@@ -71,15 +71,16 @@ def train_gencape(
         "seed": seed,
     }
     default = DEMO_RECIPE if labels.synthetic else "gencape-t"
-    settings = training_recipe(
+    load = partial(
+        training_recipe,
         GenCapeRecipe,
-        recipe,
-        assignments or (),
+        assignments=assignments or (),
         model="gencape",
         default=default,
         resumed=Run(out) if resume and out else None,
         **flags,
     )
+    settings = load(recipe)
     read = partial(read_examples, benchmark=True)
     examples = read(labels.file("train"), labels.images)
     held = open_split(val_data, split, images) if val_data else labels
@@ -90,6 +91,8 @@ def train_gencape(
     stem = Path(recipe or default).stem
     name = run_name(stem, source, settings.shots, labels.synthetic)
     run = Run(out or Path("runs") / name)
+    if resume and (earlier := renamed_since(recipe, run)):
+        settings = load(earlier)
     progress = train_gencape(
         settings,
         examples,
@@ -101,7 +104,7 @@ def train_gencape(
         overwrite=overwrite,
     )
     console.stop_if_interrupted(progress.interrupted, progress.step, run.folder)
-    rows = [("Before (the default model)", progress.start)] if progress.start else []
+    rows = [("Before training", progress.start)] if progress.start else []
     rows.append((f"After (best, at step {progress.best_step})", progress.best))
     console.show_table(
         "On the synthetic validation images"

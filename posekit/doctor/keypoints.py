@@ -14,7 +14,9 @@ from posekit.gencape.model import GenCape
 from posekit.gencape.predictor import KeypointPredictor
 from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.supports.examples import read_examples
-from posekit.gencape.training.samples import EpisodeSamples, QuerySamples
+from posekit.gencape.training.pairs import Pairs
+from posekit.gencape.training.refined import RefinedTask, Seeds
+from posekit.gencape.training.samples import EpisodeSamples
 from posekit.gencape.training.task import GenCapeTask
 from posekit.runtime.recipes import load_recipe
 
@@ -41,9 +43,10 @@ def predict_paper(setup: Setup) -> Work:
 
 def train_ridge(setup: Setup) -> Work:
     model = _ridge_model(setup, 112)
-    samples = QuerySamples(read_examples(write_cards(setup.folder, 4)), model.recipe)
-    task = GenCapeTask(_engine(model, setup), [], samples.sets)
-    return training_steps(task, samples, model.recipe, setup)._replace(
+    engine = _engine(model, setup)
+    pairs = Pairs(engine, read_examples(write_cards(setup.folder, 4)))
+    task = RefinedTask(engine, [], pairs)
+    return training_steps(task, Seeds(), model.recipe, setup)._replace(
         precision=task.engine.precision
     )
 

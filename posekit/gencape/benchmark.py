@@ -19,10 +19,11 @@ from posekit.gencape.backbones.models import empty_backbone
 from posekit.gencape.engine import Engine
 from posekit.gencape.graph.structure_vae import SLOTS
 from posekit.gencape.model import GenCape
-from posekit.gencape.recipe import GenCapeRecipe, default_recipe
+from posekit.gencape.pretrained import shipped_recipe
+from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.supports.examples import Example
 from posekit.gencape.training.task import GenCapeTask
-from posekit.gencape.types import Features
+from posekit.gencape.types import Query
 from posekit.media.finder import ImageFinder
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 from posekit.runtime.device import describe_hardware, pick_device
@@ -115,10 +116,9 @@ def benchmark_keypoints(
 
 def random_engine(model: str, device: torch.device, **options: Any) -> Engine:
     """The model "default" or "gencape-t" as loaded to predict, with no download."""
-    trained = model != "default"
-    recipe = load_recipe(GenCapeRecipe, model) if trained else default_recipe()
-    backbone = empty_backbone(_SWIN_T if trained else _DINO_S, recipe)
-    network = GenCape(recipe, backbone, trained=trained)
+    default = model == "default"
+    recipe = shipped_recipe() if default else load_recipe(GenCapeRecipe, model)
+    network = GenCape(recipe, empty_backbone(_DINO_S if default else _SWIN_T, recipe))
     return Engine(network.eval().requires_grad_(False), device, **options)
 
 
@@ -157,11 +157,14 @@ def _predicting(engine: Engine, shots: int, count: int) -> Callable[[], object]:
     instance = Instance(points, np.full(_KEYPOINTS, 2))
     finder = ImageFinder(LabelSet([category], []))
     supports = [Example(ImageEntry(1), instance, (0, 0, size, size), finder)] * shots
-    encoded = Features(engine.encode(crops[:1])[0])
+    encoded = engine.features(crops[:1])[0]
     support = engine.fit(
         category, engine.plan(category, supports), lambda _: [encoded] * shots
     )
-    return lambda: engine.locate([(support, tokens) for tokens in engine.encode(crops)])
+    crop = supports[0].crop
+    return lambda: engine.locate(
+        [(support, Query(crop, own)) for own in engine.features(crops)]
+    )
 
 
 def _rate(

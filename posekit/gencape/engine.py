@@ -15,8 +15,9 @@ from posekit.gencape.backbones.models import DinoBackbone
 from posekit.gencape.backbones.quantised import QuantisedDino, can_quantise, is_quicker
 from posekit.gencape.model import GenCape
 from posekit.gencape.supports.examples import Example
+from posekit.gencape.supports.mirrors import Mirror
 from posekit.gencape.supports.views import View, plan_views
-from posekit.gencape.types import Features, Prediction, Support
+from posekit.gencape.types import Features, Prediction, Query, Support, Surround
 from posekit.poses import Category
 from posekit.poses.crop import Crop
 from posekit.poses.flips import flip_order
@@ -62,7 +63,11 @@ class Engine:
         self._pair_batches = ShrinkingBatches(self.batch_size)
         graphed = Graphed(lambda pixels: [model.backbone(pixels)])
         self._backbone: _Encoder = lambda pixels, _: graphed(pixels)[0]
-        self._head = Graphed(lambda query, *views: model(Support(*views), query))
+        self._head = Graphed(
+            lambda query, detail, extent, *views: model(
+                Support(*views), query, Surround(detail, extent)
+            )
+        )
         if quantised and isinstance(dino := model.backbone, DinoBackbone):
             self._backbone = TunedPath[[Tensor, bool], Tensor](
                 "the int8 backbone", lambda: QuantisedDino(dino), self._backbone
@@ -97,14 +102,30 @@ class Engine:
         found |= {p: self.cache.write(p, t) for p, t in zip(new, encoded, strict=True)}
         return [found[path].to(self.device) for path in paths]
 
+    @torch.no_grad()
+    def features(self, crops: Sequence[np.ndarray]) -> list[Features]:
+        """Each crop's tokens, with what the fine stage needs of it."""
+        tokens = self.encode(crops)
+        if not self.model.head.refined:
+            return list(map(Features, tokens))
+        details = self._image_batches.map(
+            lambda some: list(self.model.head.detail(stack_on(self.device, some))),
+            crops,
+        )
+        return list(map(Features, tokens, details))
+
     def plan(
         self,
         category: Category,
         shots: Sequence[Example],
         labelled: np.ndarray | None = None,
         flip_pairs: Iterable[tuple[str, str]] = (),
+        mirror: Mirror | None = None,
     ) -> list[View]:
-        """The views that the recipe asks for. By default every label is used."""
+        """The views that the recipe asks for. By default every label is used.
+
+        Without a `mirror`, keypoints are paired by name.
+        """
         if labelled is None:
             labelled = np.array([shot.instance.labelled for shot in shots])
         flip = (
@@ -116,9 +137,11 @@ class Engine:
             shots,
             labelled,
             rotations=self.recipe.rotations,
-            flip=flip,
+            flip=mirror.partners if mirror else flip,
             anchors=self.model.head.anchors,
             aligned=self.model.head.closed_form,
+            mirror_penalty=mirror.penalty if mirror else None,
+            eighths=self.model.head.refined and self.recipe.rotations >= 4,
         )
 
     @torch.no_grad()
@@ -148,8 +171,8 @@ class Engine:
         return Support.stack(supports)
 
     @torch.no_grad()
-    def locate(self, pairs: Sequence[tuple[Support, Tensor]]) -> list[Prediction]:
-        """Predict for pairs of a support (V,) and a query's tokens, onto the CPU."""
+    def locate(self, pairs: Sequence[tuple[Support, Query]]) -> list[Prediction]:
+        """Predict for pairs of a support (V,) and a query, onto the CPU."""
         alike: dict[torch.Size, list[int]] = {}
         for index, (support, _) in enumerate(pairs):
             alike.setdefault(support.shots.shape, []).append(index)
@@ -159,20 +182,27 @@ class Engine:
             predictions.update(zip(indices, found, strict=True))
         return [predictions[index] for index in range(len(pairs))]
 
+    def surround(self, queries: Sequence[Query]) -> Surround:
+        return Surround(
+            torch.stack([query.features.detail for query in queries]),
+            self._tensor(np.array([query.extent for query in queries])),
+        )
+
     def _encode(self, crops: Sequence[np.ndarray], centred: bool) -> list[Tensor]:
         pixels = stack_on(self.device, crops)
         with autocast(self.device, self._backbone_autocast):
             return list(self._backbone(pixels, centred))
 
-    def _locate(self, pairs: Sequence[tuple[Support, Tensor]]) -> list[Prediction]:
+    def _locate(self, pairs: Sequence[tuple[Support, Query]]) -> list[Prediction]:
         supports, queries = zip(*pairs, strict=True)
         if all(support is supports[0] for support in supports):
             views = [part.expand(len(pairs), *part.shape) for part in supports[0]]
         else:
             views = list(Support.stack(supports))
-        query = torch.stack(queries).float()
+        tokens = torch.stack([query.tokens for query in queries]).float()
+        surround = self.surround(queries)
         with autocast(self.device, self.dtype):
-            parts = self._head(query, *views)
+            parts = self._head(tokens, *surround, *views)
         return [
             Prediction(*row)
             for row in zip(*(part.cpu() for part in parts), strict=True)

@@ -7,6 +7,8 @@ import torch
 
 from posekit.errors import PosekitError
 from posekit.gencape.predictor import KeypointPredictor
+from posekit.gencape.queries import encode_boxes
+from posekit.gencape.supports.answers import look, look_again
 from posekit.gencape.types import Support
 from posekit.media.images import read_image
 from posekit.poses import Instance
@@ -20,11 +22,10 @@ def require_learned_graph(predictor: KeypointPredictor) -> None:
         which = (
             f"This run (graph={model.recipe.graph})"
             if model.trained
-            else "The default model"
+            else "The model 'ridge'"
         )
         raise PosekitError(
-            f"{which} has no learned graph. Train one with `posekit train gencape "
-            "--recipe gencape-dino --data LABELS --out RUN`, then pass --model RUN."
+            f"{which} has no learned graph. Leave --model out to see the default's."
         )
 
 
@@ -53,12 +54,12 @@ def explain(
         supports.category,
         LabelledPicture(shot.image.file_name, shot.load(), shot.instance),
         LabelledPicture(path.name, pixels, instance),
-        *_layer_graphs(predictor, pixels, instance),
+        *layer_graphs(predictor, pixels, instance),
     )
 
 
 @torch.no_grad()
-def _layer_graphs(
+def layer_graphs(
     predictor: KeypointPredictor, image: np.ndarray, instance: Instance
 ) -> np.ndarray:
     """(2, L, K, K) the adjacency that each layer uses for the box, and its own edges.
@@ -68,12 +69,14 @@ def _layer_graphs(
     """
     engine, model = predictor.engine, predictor.engine.model
     supports = predictor.support_set(instance.category_id)
-    query = predictor.query(image, instance.box or (), instance.category_id)
-    tokens = torch.stack(engine.encode([query.pixels])).float()
-    support, _ = model.choose_view(Support.stack([supports.support]), tokens)
+    boxed = predictor.query(image, instance.box or (), instance.category_id)
+    (first,) = encode_boxes(engine, [boxed])
+    ((query, _),) = look_again([supports], look([(supports, first)]))
+    tokens, surround = query.tokens[None].float(), engine.surround([query])
+    support = model.choose_view(Support.stack([supports.support]), tokens, surround)[0]
     K, skip = supports.category.num_keypoints, model.head.anchors
     graphs = np.zeros((2, model.recipe.layers, K, K), dtype=np.float32)
-    for chunk, part in zip(*model.decode(support, tokens), strict=True):
+    for chunk, part in zip(*model.decode(support, tokens, surround), strict=True):
         index = chunk.cpu().numpy()
         layers = torch.stack([torch.cat(part.trace.final), torch.cat(part.trace.edges)])
         graphs[..., index[:, None], index] = layers[..., skip:, skip:].cpu().numpy()

@@ -11,11 +11,11 @@ from posekit.gencape.graph.structure_vae import SLOTS
 from posekit.gencape.head import Head
 from posekit.gencape.heads import head_class
 from posekit.gencape.recipe import GenCapeRecipe
-from posekit.gencape.types import HeadOutput, Prediction, Support
+from posekit.gencape.types import HeadOutput, Prediction, Support, Surround
 
 
 class GenCape(nn.Module):
-    """With `trained` false, this is the default model, whose head has no weights."""
+    """With `trained` false, this is `--model ridge`, whose head has no weights."""
 
     def __init__(
         self, recipe: GenCapeRecipe, backbone: Backbone, *, trained: bool = True
@@ -39,32 +39,40 @@ class GenCape(nn.Module):
         self.backbone.train(mode and self.recipe.train_backbone)
         return self
 
-    def forward(self, views: Support, query: Tensor) -> Prediction:
+    def forward(
+        self, views: Support, query: Tensor, surround: Surround | None = None
+    ) -> Prediction:
         """Find keypoints in queries (B, N, C), each with its own supports (B, V)."""
-        support, view = self.choose_view(views, query)
-        chunks, parts = self.decode(support, query)
+        support, view, view_scores = self.choose_view(views, query, surround)
+        chunks, parts = self.decode(support, query, surround)
         order = torch.cat(chunks).argsort()
+        scores = torch.cat([part.scores for part in parts], dim=1)[:, order]
+        errors = parts[0].errors  # A head that tells them takes no chunks.
         return Prediction(
             torch.cat([part.layers[-1] for part in parts], dim=1)[:, order],
-            torch.cat([part.scores for part in parts], dim=1)[:, order],
+            scores,
             torch.stack([part.agreement for part in parts]).mean(dim=0),
             parts[0].anchors,
             view,
+            view_scores,
+            torch.full_like(scores, math.nan) if errors is None else errors,
         )
 
-    def choose_view(self, views: Support, query: Tensor) -> tuple[Support, Tensor]:
-        view = self.head.choose_view(views, query)
-        return views.at(view), view
+    def choose_view(
+        self, views: Support, query: Tensor, surround: Surround | None = None
+    ) -> tuple[Support, Tensor, Tensor]:
+        view, scores = self.head.choose_view(views, query, surround)
+        return views.at(view), view, scores
 
     def decode(
-        self, support: Support, query: Tensor
+        self, support: Support, query: Tensor, surround: Surround | None = None
     ) -> tuple[list[Tensor], list[HeadOutput]]:
         """Run the head, in chunks of keypoints if need be, with their indices."""
         index = torch.arange(
             support.shots.shape[1] - self.head.anchors, device=query.device
         )
         if self.slots is None or len(index) <= self.slots:
-            return [index], [self.head(support, query)]
+            return [index], [self.head(support, query, surround)]
         # Strided, so that each chunk spans the whole object.
         count = math.ceil(len(index) / self.slots)
         chunks = [index[start::count] for start in range(count)]

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,30 +18,25 @@ from posekit.gencape.detection.detector import MOST_INSTANCES, Detector
 from posekit.gencape.engine import Engine
 from posekit.gencape.grid import grid_size
 from posekit.gencape.pretrained import load_engine
+from posekit.gencape.queries import (
+    BoxQuery,
+    ImageInput,
+    cut_box,
+    encode_boxes,
+    pixels_of,
+)
+from posekit.gencape.supports.answers import predict
 from posekit.gencape.supports.checks import SupportCheck, check_supports
 from posekit.gencape.supports.examples import Examples, flatten, read_examples
 from posekit.gencape.supports.features import SupportFeatures
 from posekit.gencape.supports.fit_cache import FitCache
-from posekit.gencape.supports.support_set import FlipPairs, Query, SupportSet, predict
-from posekit.media.images import read_image, upright_rgb
+from posekit.gencape.supports.learning import MOST_SHOTS, learn_from_answers
+from posekit.gencape.supports.support_set import FlipPairs, SupportSet
 from posekit.poses import Box, Category, Instance, LabelSet
-from posekit.poses.crop import Crop, clean_box, thickened
-from posekit.poses.predictor import Boxes, as_box, region_of
+from posekit.poses.predictor import Boxes, region_of
 from posekit.runtime.prefetch import batched, prefetched
 
-ImageInput = str | Path | np.ndarray | Image.Image
-
 _EMBEDDING_GRID = 4
-
-
-@dataclass(frozen=True)
-class BoxQuery:
-    """One box of one category, cut out and ready for the device."""
-
-    category_id: int
-    box: Box
-    crop: Crop
-    pixels: np.ndarray
 
 
 class KeypointPredictor:
@@ -74,7 +70,7 @@ class KeypointPredictor:
         batch_size: int | None = None,
         cache: str | Path | None = None,
     ) -> "KeypointPredictor":
-        """Load the default model, which needs no training, or a run's folder.
+        """Load the default model, "ridge", or a run's folder.
 
         The other arguments are the options of `posekit predict` with the same names.
         """
@@ -144,8 +140,8 @@ class KeypointPredictor:
 
     def fingerprint(self) -> str:
         """A digest that changes with the weights, the settings and the supports."""
-        parts = " ".join(supports.fingerprint for supports in self.support_sets)
-        return hashlib.sha256(parts.encode()).hexdigest()
+        parts = [own.fingerprint + own.learnt for own in self.support_sets]
+        return hashlib.sha256(f"{parts} {self.engine.precision}".encode()).hexdigest()
 
     def support_images(self) -> Iterator[np.ndarray]:
         """The supports' pictures, each once, as (H, W, 3) RGB."""
@@ -156,7 +152,7 @@ class KeypointPredictor:
         """(N, D) whole pictures' features on a coarse grid. It needs no supports."""
 
         def whole(image: ImageInput) -> np.ndarray:
-            pixels = _pixels(image)
+            pixels = pixels_of(image)
             return self.engine.crop(pixels, tiles(region_of(pixels, None), 0)[0])
 
         rows = []
@@ -221,7 +217,7 @@ class KeypointPredictor:
                 "predict_batch takes a list. For one image, use predict."
             )
         if boxes is None:
-            frames = [_pixels(image) for image in images]
+            frames = [pixels_of(image) for image in images]
             return self._search(frames, category, max_instances, min_match, roi)
         if len(chosen) > 1:
             raise PosekitError("The supports hold several categories. Pass category=.")
@@ -232,8 +228,10 @@ class KeypointPredictor:
         work = zip(images, boxes, strict=True)
 
         def cut_all(pair: tuple[ImageInput, Boxes]) -> list[BoxQuery]:
-            pixels = _pixels(pair[0])
-            return [self.query(pixels, box, chosen[0].category.id) for box in pair[1]]
+            pixels = pixels_of(pair[0])
+            queries = (self.query(pixels, b, chosen[0].category.id) for b in pair[1])
+            # A file is read again if need be, so that waiting crops hold no picture.
+            return [replace(own, image=partial(pixels_of, pair[0])) for own in queries]
 
         # Threads cut the next crops while the device works.
         cut = (
@@ -248,22 +246,55 @@ class KeypointPredictor:
         self, image: np.ndarray, box: Sequence[float], category_id: int
     ) -> BoxQuery:
         """Cut out a box for `answer`. Any thread may do this."""
-        given = as_box(box)
-        cleaned = clean_box(thickened(given), image.shape[1], image.shape[0])
-        if cleaned is None:
-            raise PosekitError(f"The box {list(given)} covers none of the image.")
-        crop = Crop.around(cleaned)
-        return BoxQuery(category_id, given, crop, self.engine.crop(image, crop))
+        return cut_box(self.engine, image, box, category_id)
 
     def answer(self, queries: Sequence[BoxQuery]) -> list[Instance]:
         """One instance for each box, computed in batches."""
-        encoded = self.engine.encode([query.pixels for query in queries])
-        return predict(
-            [
-                (self.support_set(q.category_id), Query(q.crop, tokens, q.box))
-                for q, tokens in zip(queries, encoded, strict=True)
-            ]
+        sets = [self.support_set(query.category_id) for query in queries]
+        return predict(list(zip(sets, encode_boxes(self.engine, queries), strict=True)))
+
+    @property
+    def can_learn(self) -> bool:
+        """Whether `learn_from` would change anything."""
+        few = any(len(own.shots) <= MOST_SHOTS for own in self.support_sets)
+        return few and self.engine.model.head.refined
+
+    def learn_from(
+        self,
+        images: Sequence[ImageInput] | np.ndarray,
+        boxes: Sequence[Boxes] | None = None,
+        *,
+        category: int | str | None = None,
+        max_instances: int | Literal["auto"] = 1,
+        min_match: float | None = None,
+        roi: Box | None = None,
+    ) -> int:
+        """Keep the confident answers on unlabelled pictures as weak supports.
+
+        Only categories with one or two supports learn, until `set_supports` is called.
+        The arguments are those of `predict_batch`. The order of the images does not
+        matter, and with no images the model forgets what it has learnt.
+
+        Returns:
+            How many answers were kept.
+        """
+        learners = [s for s in self._chosen(category) if len(s.shots) <= MOST_SHOTS]
+        if not (self.can_learn and learners):
+            return 0
+        for supports in learners:
+            supports.learn(())
+        found = self.predict_batch(
+            images,
+            boxes,
+            category=category,
+            max_instances=max_instances,
+            min_match=min_match,
+            roi=roi,
         )
+        answers = [
+            (im, own) for im, row in zip(images, found, strict=True) for own in row
+        ]
+        return sum(learn_from_answers(supports, answers) for supports in learners)
 
     def _use(self, examples: Examples, flip_pairs: FlipPairs) -> None:
         folder = self.engine.cache.folder.parent if self.engine.cache else None
@@ -278,6 +309,8 @@ class KeypointPredictor:
                 fit_cache=FitCache(folder),
             )
             sets[category.id] = before.get(new.fingerprint, new)
+            if sets[category.id].learnt:
+                sets[category.id].learn(())
             sets[category.id].support  # noqa: B018  Fitted now, so faults show here.
         self._sets, self._flip_pairs = sets, flip_pairs
         self._features.keep_only(list(flatten(examples)))
@@ -308,7 +341,10 @@ class KeypointPredictor:
         ]
 
     def _finder(self) -> "KeypointPredictor":
-        """The paper's head needs boxes, which the default model finds for it."""
+        """The paper's head needs boxes, which `ridge` finds for it.
+
+        Not the default model: a stored run must keep the answers that it gave.
+        """
         if self.engine.model.head.closed_form:
             return self
         if self._fallback is None:
@@ -316,11 +352,13 @@ class KeypointPredictor:
             exact = self.engine.precision == "float32"
             try:
                 self._fallback = KeypointPredictor.from_pretrained(
-                    device=self.engine.device, precision="fp32" if exact else "auto"
+                    "ridge",
+                    device=self.engine.device,
+                    precision="fp32" if exact else "auto",
                 )
             except PosekitError as error:
                 raise PosekitError(
-                    "This run needs boxes, and the default model that would find them "
+                    "This run needs boxes, and the model that would find them "
                     f"did not load. Pass --boxes or --no-search. {error}"
                 ) from error
         examples = {supports.category: supports.shots for supports in self.support_sets}
@@ -338,19 +376,3 @@ class KeypointPredictor:
                 "category", str(category), (c.name for c in self.categories)
             )
         return chosen
-
-
-def _pixels(image: ImageInput) -> np.ndarray:
-    if isinstance(image, str | Path):
-        return read_image(image)
-    if isinstance(image, Image.Image):
-        return upright_rgb(image)
-    if (
-        not isinstance(image, np.ndarray)
-        or image.dtype != np.uint8
-        or image.shape[2:] != (3,)
-        or not image.size
-    ):
-        got = f"{getattr(image, 'dtype', type(image))} {getattr(image, 'shape', '')}"
-        raise PosekitError(f"An image is uint8 RGB of shape (H, W, 3), but got {got}.")
-    return image

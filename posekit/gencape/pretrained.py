@@ -1,4 +1,4 @@
-"""Loading the default model or a trained run."""
+"""Loading the default model, `ridge` or a trained run."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,19 @@ from posekit.runtime.device import pick_device
 from posekit.runtime.recipes import build_recipe
 from posekit.runtime.runs import Run
 
+SHIPPED = Run(Path(__file__).parent / "weights")
+"""The default model, as `make weights` trains it."""
+
+
+def shipped_recipe() -> GenCapeRecipe:
+    return build_recipe(GenCapeRecipe, SHIPPED.config("gencape")["recipe"])
+
+
+def ridge_model(quality: str | None = None, **changes: Any) -> GenCape:
+    values = vars(default_recipe(quality or "balanced"))
+    recipe = build_recipe(GenCapeRecipe, values | changes)
+    return GenCape(recipe, load_backbone(recipe), trained=False).eval()
+
 
 def load_model(
     name: str | Path = "default",
@@ -26,19 +39,22 @@ def load_model(
     """A built-in model, or a run's. The other arguments change its recipe."""
     given = {"backbone": backbone, "rotations": rotations, "mirror": mirror}
     changes = {key: value for key, value in given.items() if value is not None}
+    if str(name) == "default":
+        sized = default_recipe(quality or "balanced")
+        size = {"backbone": sized.backbone, "image_size": sized.image_size}
+        recipe = build_recipe(GenCapeRecipe, vars(shipped_recipe()) | size | changes)
+        model = GenCape(recipe, load_backbone(recipe))
+        model.load_weights(SHIPPED.weights())
+        return model.eval().requires_grad_(False)
     # A run's folder could have the name "ridge" before the built-in model did.
-    if str(name) == "default" or (
-        str(name) == "ridge" and not Run(name).config_path.exists()
-    ):
-        values = vars(default_recipe(quality or "balanced"))
-        recipe = build_recipe(GenCapeRecipe, values | changes)
-        return GenCape(recipe, load_backbone(recipe), trained=False).eval()
+    if str(name) == "ridge" and not Run(name).config_path.exists():
+        return ridge_model(quality, **changes)
 
     run = Run(name)
     config = run.config("gencape")
     if quality is not None:
         raise PosekitError(
-            "--quality is for the default model; a run has its own size."
+            "--quality is for the built-in models; a run has its own size."
         )
     recipe = build_recipe(GenCapeRecipe, config["recipe"] | changes)
     weights = run.weights()

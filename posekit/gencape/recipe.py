@@ -23,7 +23,7 @@ class GenCapeRecipe(LoopSettings):
     train_backbone: bool = True
     cpu_int8: bool = False
 
-    proposals: Literal["learned", "fitted"] = "learned"
+    proposals: Literal["learned", "fitted", "refined"] = "learned"
     rotations: Literal[1, 2, 4, 8] = 1
     mirror: bool = False
     dim: int = 256
@@ -56,20 +56,26 @@ class GenCapeRecipe(LoopSettings):
     holdout: float = 0.2
     val_episodes: int = 0
 
+    from_default: bool = False
+    detail_steps: int = 0
+    query_pool: int = 40
+    simulated: float = 0.0
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "shots", "layers", "latent_dim", "samples", "dim")
-        require_at_least(self, 1, "support_sets", "grid")
+        require_at_least(self, 1, "support_sets", "grid", "query_pool")
+        require_at_least(self, 0, "detail_steps")
         require_at_least(self, 28, "image_size")
         require_at_least(
             self, 0, "norm_eps", "heatmap_weight", "beta", "gamma", "val_episodes"
         )
-        for key in ("holdout", "dropout", "drop_path"):
+        for key in ("holdout", "dropout", "drop_path", "simulated"):
             if not 0 <= getattr(self, key) < 1:
                 raise PosekitError(f"'{key}' must be at least 0 and below 1.")
         if self.proposals == "learned" and self.dim % 8:
             raise PosekitError(f"'dim' must divide into 8 heads, but is {self.dim}.")
-        if self.proposals == "fitted" and (
+        if self.proposals != "learned" and (
             self.train_backbone
             or not self.order_free
             or self.graph in ("random", "attention")
@@ -82,7 +88,8 @@ class GenCapeRecipe(LoopSettings):
             self.rotations > 1 or self.mirror or self.other_shots
         ):
             raise PosekitError(
-                "'rotations', 'mirror' and 'other_shots' need proposals=fitted."
+                "'rotations', 'mirror' and 'other_shots' need proposals=fitted or "
+                "refined."
             )
         if min(self.shot_counts) < 1:
             raise PosekitError("Each of 'other_shots' must be at least 1.")
@@ -101,7 +108,7 @@ QUALITIES = {
 
 
 def default_recipe(quality: str = "balanced") -> GenCapeRecipe:
-    """The model that needs no training."""
+    """The recipe of `--model ridge`, which needs no training."""
     if quality not in QUALITIES:
         raise unknown_name("quality", quality, QUALITIES)
     backbone, image_size = QUALITIES[quality]

@@ -4,27 +4,61 @@ Axes: B pairs, V views, K keypoints, N tokens, C backbone width. Points are in c
 coordinates, from 0 to 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from posekit.gencape.graph.trace import GraphTrace
+from posekit.poses import Box
+from posekit.poses.crop import Crop
 
 
 class Features:
-    """A crop's tokens (N, C)."""
+    """A crop's tokens (N, C), and its `detail` (D, H, W) for a fine stage."""
 
-    def __init__(self, tokens: Tensor) -> None:
+    def __init__(self, tokens: Tensor, detail: Tensor | None = None) -> None:
         self.tokens = tokens
+        self.detail = tokens.new_zeros(0, 0, 0) if detail is None else detail
 
     @cached_property
     def gram(self) -> Tensor:
         """(C, C), kept because one support serves many episodes."""
         tokens = self.tokens.float()
         return tokens.T @ tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A crop that has been through the backbone.
+
+    Attributes:
+        extent: The box's width and height in the crop; 0 if there is no true box.
+        recut: Gives another crop's pixels, for a second look.
+        looks: The features of such crops, for a query that is asked many times.
+    """
+
+    crop: Crop
+    features: Features
+    box: Box | None = None
+    extent: tuple[float, float] = (0.0, 0.0)
+    recut: Callable[[Crop], np.ndarray] | None = None
+    looks: dict[Crop, Features] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> Tensor:
+        return self.features.tokens
+
+
+class Surround(NamedTuple):
+    """What a refined head needs of queries, beside their tokens."""
+
+    detail: Tensor  # (B, D, H, W)
+    extent: Tensor  # (B, 2) the box's width and height in the crop; 0 if there is none
 
 
 class Support(NamedTuple):
@@ -34,7 +68,7 @@ class Support(NamedTuple):
     (B,) once each query has chosen a view. A head's anchors precede the K keypoints.
     """
 
-    filters: Tensor  # (..., K, C) what each keypoint looks like
+    filters: Tensor  # (..., K, C or more) what the head knows of each keypoint
     shape: Tensor  # (..., K, 2) where it lies, on average
     shots: Tensor  # (..., K) how many shots label it
     skeleton: Tensor  # (..., K, K) the annotated edges
@@ -76,6 +110,7 @@ class HeadOutput(NamedTuple):
     anchors: Tensor  # (B, A, 2) where the fitted shape puts the head's anchors
     maps: Tensor  # (B, K, N) the score maps that the loss sees
     trace: GraphTrace
+    errors: Tensor | None = None  # (B, K) the expected distance from the truth
 
 
 class Prediction(NamedTuple):
@@ -86,3 +121,5 @@ class Prediction(NamedTuple):
     agreement: Tensor  # (B,)
     anchors: Tensor  # (B, A, 2)
     view: Tensor  # (B,) the view of the supports that each query chose
+    view_scores: Tensor  # (B, V) how well it matched each, before their penalties
+    errors: Tensor  # (B, K) expected, or NaN from a head that does not tell

@@ -23,6 +23,14 @@ def clean_box(box: Box, width: int | None, height: int | None) -> Box | None:
     return left, top, right - left, bottom - top
 
 
+def box_extent(box: Box, width: int | None, height: int | None) -> tuple[float, float]:
+    """A cleaned box's sides in its crop. A box about a whole image tells nothing: 0."""
+    if width and height and box[2] >= width - 1 and box[3] >= height - 1:
+        return 0.0, 0.0
+    side = PADDING * max(box[2:])
+    return box[2] / side, box[3] / side
+
+
 def thickened(box: Box) -> Box:
     """A box about points on one line, given a thickness so that it can be cleaned."""
     left, top, width, height = box

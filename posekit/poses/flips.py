@@ -1,7 +1,9 @@
 """Which keypoints trade places in a mirror image."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
 
 from posekit.errors import PosekitError, unknown_name
 
@@ -32,6 +34,20 @@ def flip_order(
     if any(order[other] != index for index, other in enumerate(order)):
         raise PosekitError("--flip-pairs gives a keypoint two different partners.")
     return tuple(order) if order != list(range(len(names))) else None
+
+
+def opposite_series(names: Sequence[str], but: Collection[str] = ()) -> np.ndarray:
+    """(K, K) names that differ only in side and number, as left_eye_1, right_eye_4.
+
+    The names in `but` are left out.
+    """
+    stems = [tuple(w for w in _words(name) if not w.isdigit()) for name in names]
+    flipped = [tuple(_OPPOSITE.get(word, word) for word in stem) for stem in stems]
+    free = np.array([name not in but for name in names])
+    opposite = [
+        [a == b != own for b in stems] for a, own in zip(flipped, stems, strict=True)
+    ]
+    return np.array(opposite) & free & free[:, None]
 
 
 def parse_pairs(text: str) -> list[tuple[str, str]]:

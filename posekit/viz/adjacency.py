@@ -57,12 +57,14 @@ def write_figure(
         for axes, row in zip(grid, rows, strict=True):
             annotated = [(a, b, 0.6) for a, b in row.category.skeleton]
             learned = strongest_edges(
-                row.graphs[-1], edges or row.category.num_keypoints
+                row.edges[-1], edges or row.category.num_keypoints
             )
             _picture(axes[0], "Support", row.support, annotated)
             _picture(axes[1], f"Query: {row.query.name[-22:]}", row.query, None)
             _matrices(figure, axes[2 : 2 + layers], row)
-            _picture(axes[2 + layers], "Strongest learned edges", row.query, learned)
+            _picture(
+                axes[2 + layers], f"Strongest in layer {layers}", row.query, learned
+            )
             if skeleton:
                 _picture(axes[-1], "Annotated skeleton", row.query, annotated)
         with atomic_path(path) as scratch:

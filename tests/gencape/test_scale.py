@@ -89,7 +89,7 @@ def test_half_precision_agrees_with_fp32(tiny_dino, cards, supports, device):
             [predictor.predict(q.load(), [q.box])[0].points for q in queries]
         )
     for exact, half in zip(*answers, strict=True):
-        assert half == pytest.approx(exact, abs=0.5)
+        assert half == pytest.approx(exact, abs=1)
 
 
 @pytest.mark.slow

@@ -57,7 +57,9 @@ def vote(supports: SupportSet, tokens: Tensor, tile: Crop, count: int) -> list[V
     voters = views.valid.all(dim=0).nonzero()[:, 0]
     views = views.keypoints(voters[:: math.ceil(len(voters) / _MOST_VOTERS)])
     V, K = views.valid.shape
-    maps = (views.filters @ tokens.float().T).view(V * K, 1, size, size)
+    maps = (views.filters[..., : tokens.shape[1]] @ tokens.float().T).view(
+        V * K, 1, size, size
+    )
     # Filters partly answer to position, so only what looks like the object may vote.
     maps = maps * supports.similarity(tokens).view(size, size)
     # A point may stray from the rigid shape, and further in a larger object.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from posekit.gencape.detection.geometry import (
     same_object,
 )
 from posekit.gencape.engine import Engine
+from posekit.gencape.supports.answers import Look, look_again
 from posekit.gencape.supports.support_set import Detection, SupportSet
-from posekit.gencape.types import Support
+from posekit.gencape.types import Query, Support
 from posekit.poses import Box, Instance
 from posekit.poses.crop import Crop
 from posekit.runtime.prefetch import batched
@@ -41,6 +43,7 @@ class _Search:
     region: Box
     supports: SupportSet
     found: list[Detection] = field(default_factory=list)
+    looks: dict[Instance, Look] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class _Candidate:
     crop: Crop
     support: Support
     best: Detection | None = None
+    look: Look | None = None
 
     @property
     def score(self) -> float:
@@ -89,10 +93,15 @@ class Detector:
                 moving = [c for batch in batches for c in self._follow(batch)]
                 moving = self._distinct(moving, candidates)
             for candidate in candidates:
-                candidate.search.found += [candidate.best] if candidate.best else []
+                if candidate.best and candidate.look:
+                    candidate.search.found.append(candidate.best)
+                    candidate.search.looks[candidate.best.instance] = candidate.look
             for search in {candidate.search for candidate in candidates}:
                 search.found = self._kept(search)
-        return [[d.instance for s in row for d in s.found] for row in rows]
+                search.looks = {
+                    d.instance: search.looks[d.instance] for d in search.found
+                }
+        return [[own for s in row for own in _finished(s)] for row in rows]
 
     def _needs(self, search: _Search, level: int) -> bool:
         if level == 0:
@@ -152,20 +161,21 @@ class Detector:
     def _follow(self, candidates: list[_Candidate]) -> list[_Candidate]:
         """Match each candidate's crop, and return those worth another look."""
         engine, moving = self.engine, []
-        encoded = engine.encode(
+        features = engine.features(
             [engine.crop(c.search.frame, c.crop) for c in candidates]
         )
-        pairs = [(c.support, own) for c, own in zip(candidates, encoded, strict=True)]
-        matched = zip(candidates, encoded, engine.locate(pairs), strict=True)
-        for candidate, tokens, found in matched:
-            supports, region = candidate.search.supports, candidate.search.region
-            detection = supports.judge(found, candidate.crop, tokens)
+        queries = [
+            Query(c.crop, own, recut=partial(engine.crop, c.search.frame))
+            for c, own in zip(candidates, features, strict=True)
+        ]
+        pairs = [(c.support, own) for c, own in zip(candidates, queries, strict=True)]
+        matched = zip(candidates, queries, engine.locate(pairs), strict=True)
+        for candidate, query, found in matched:
+            supports, look = candidate.search.supports, Look(query, found)
+            detection = _judged(candidate.search, look)
             if _score(detection) < candidate.score:
                 continue
-            instance = detection.instance
-            instance.box = box_like_supports(instance, supports.shots, region)
-            instance.extra["match"] = round(detection.match, 4)
-            candidate.best = detection
+            candidate.best, candidate.look = detection, look
             grid = supports.support.shape[found.view, : len(found.anchors)]
             crop = fitted_crop(
                 grid.cpu().numpy(), found.anchors.numpy(), candidate.crop
@@ -212,6 +222,29 @@ class Detector:
             return self.min_match
         least = _SHARE_OF_USUAL * supports.usual.match
         return float(np.clip(least, _LOWEST_MATCH, _HIGHEST_MATCH))
+
+
+def _judged(search: _Search, look: Look) -> Detection:
+    supports = search.supports
+    detection = supports.judge(look.found, look.query.crop, look.query.tokens)
+    instance = detection.instance
+    instance.box = box_like_supports(instance, supports.shots, search.region)
+    instance.extra["match"] = round(detection.match, 4)
+    return detection
+
+
+def _finished(search: _Search) -> list[Instance]:
+    """The instances that were found, after a second look at those that lie askew."""
+    firsts = list(search.looks.values())
+    instances = list(search.looks)
+    for index, look in enumerate(look_again([search.supports] * len(firsts), firsts)):
+        if look is not firsts[index]:
+            new = _judged(search, look).instance
+            # In a turned crop, a neighbour may be the better match.
+            others = instances[:index] + instances[index + 1 :]
+            if not any(same_object(new, other) for other in others):
+                instances[index] = new
+    return instances
 
 
 def _score(detection: Detection) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from posekit.errors import PosekitError
 from posekit.gencape.engine import Engine
 from posekit.gencape.evaluation.episodes import Episode, without
+from posekit.gencape.supports.answers import predict
 from posekit.gencape.supports.examples import Example
 from posekit.gencape.supports.features import SupportFeatures
-from posekit.gencape.supports.support_set import Query, SupportSet, predict
+from posekit.gencape.supports.support_set import SupportSet
+from posekit.gencape.types import Query
+from posekit.poses.crop import Crop
 from posekit.progress import progress_bar
 from posekit.runtime.prefetch import batched, prefetched
 
@@ -80,26 +84,29 @@ class EpisodePredictions:
                 return None
             if example not in asked:
                 return None
-            return example, self._masked(engine.crop(image, example.crop), example)
+            return example, masked(
+                engine.crop(image, example.crop),
+                self.mask,
+                abs(example.instance.id or 0),
+            )
 
         crops = filter(None, prefetched(cut, examples, engine.batch_size))
         with progress_bar(len(asked), "Encoding", "crop", brief=True) as bar:
             for batch in batched(crops, engine.batch_size):
-                encoded = engine.encode([pixels for _, pixels in batch])
-                for (example, _), tokens in zip(batch, encoded, strict=True):
-                    queries[example] = Query(example.crop, tokens)
+                encoded = engine.features([pixels for _, pixels in batch])
+                for (example, _), own in zip(batch, encoded, strict=True):
+                    # A turned crop would show what the mask hides.
+                    recut = None if self.mask else partial(self._recut, example)
+                    queries[example] = Query(
+                        example.crop, own, None, example.extent, recut
+                    )
                     if not self.mask:
-                        features.put(example, example.crop, tokens)
+                        features.put(example, example.crop, own)
                 bar.update(len(batch))
         return queries
 
-    def _masked(self, pixels: np.ndarray, example: Example) -> np.ndarray:
-        if self.mask:
-            rng = np.random.default_rng(abs(example.instance.id or 0))
-            hidden = rng.permutation(_MASK_GRID**2) < round(_MASK_GRID**2 * self.mask)
-            block = np.arange(len(pixels)) * _MASK_GRID // len(pixels)
-            pixels[hidden.reshape(_MASK_GRID, _MASK_GRID)[block][:, block]] = 0
-        return pixels
+    def _recut(self, example: Example, crop: Crop) -> np.ndarray:
+        return self.engine.crop(example.load(), crop)
 
     def _with_supports(
         self, episodes: list[Episode], features: SupportFeatures
@@ -131,6 +138,16 @@ class EpisodePredictions:
         planned.reverse()
         while planned:  # Letting go of each fit once it has been used.
             yield planned.pop()
+
+
+def masked(pixels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Black out a seeded `share` of a crop's 8 x 8 blocks, in place."""
+    if share:
+        order = np.random.default_rng(seed).permutation(_MASK_GRID**2)
+        hidden = (order < round(_MASK_GRID**2 * share)).reshape(_MASK_GRID, _MASK_GRID)
+        block = np.arange(len(pixels)) * _MASK_GRID // len(pixels)
+        pixels[hidden[block][:, block]] = 0
+    return pixels
 
 
 def _reordered(episode: Episode, order: np.ndarray) -> Episode:

@@ -21,12 +21,15 @@ class GraphInference(nn.Module):
 
     table: Tensor
 
-    def __init__(self, dim: int, recipe: GenCapeRecipe) -> None:
+    def __init__(self, dim: int, recipe: GenCapeRecipe, cues: int = 0) -> None:
         super().__init__()
         self.recipe = recipe
         if recipe.graph == "learned":
-            kind = PairwiseStructureVAE if recipe.order_free else StructureVAE
-            self.vae = kind(dim, recipe.latent_dim)
+            self.vae = (
+                PairwiseStructureVAE(dim, recipe.latent_dim, cues=cues)
+                if recipe.order_free
+                else StructureVAE(dim, recipe.latent_dim)
+            )
             if recipe.cgt:
                 self.transfer = GraphTransfer(dim, recipe.latent_dim)
         elif recipe.graph == "random":
@@ -39,6 +42,7 @@ class GraphInference(nn.Module):
         support: Support,
         trace: GraphTrace,
         attention: Tensor | None = None,
+        cues: Tensor | None = None,
     ) -> Tensor:
         """The next layer's adjacency (B, K, K), which is also added to `trace`.
 
@@ -46,12 +50,13 @@ class GraphInference(nn.Module):
             tokens: (B, K, D) keypoint tokens that enter the layer.
             query: (B, D) the pooled query.
             attention: (B, K, K) the layer's self-attention, where that is the graph.
+            cues: (B, K, K, F) what else an order-free graph may know of each pair.
         """
         if trace.final and not self.recipe.iterative:
             graph = trace.final[0]
             trace.edges.append(trace.edges[0])
         elif self.recipe.graph == "learned":
-            graph = self._learned(tokens, query, support, trace)
+            graph = self._learned(tokens, query, support, trace, cues)
         else:
             edges = self._given(support) if attention is None else attention.float()
             trace.edges.append(self._symmetric(edges))
@@ -60,14 +65,19 @@ class GraphInference(nn.Module):
         return graph
 
     def _learned(
-        self, tokens: Tensor, query: Tensor, support: Support, trace: GraphTrace
+        self,
+        tokens: Tensor,
+        query: Tensor,
+        support: Support,
+        trace: GraphTrace,
+        cues: Tensor | None,
     ) -> Tensor:
         recipe = self.recipe
         posterior = self.vae.encode(tokens, support.valid)
         trace.posteriors.append(posterior)
         count = recipe.samples if recipe.cgt else 1
         z = posterior.sample(count) if self.training else posterior.mu[None]
-        edges = self._symmetric(self.vae.decode(z, support.shape))
+        edges = self._symmetric(self.vae.decode(z, support.shape, cues))
         trace.edges.append(edges[0].detach())
         graphs = normalise(edges, support.valid)
         if not recipe.cgt:

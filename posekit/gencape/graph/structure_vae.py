@@ -64,7 +64,7 @@ class StructureVAE(nn.Module):
         share = torch.ones(B, 1, device=tokens.device)
         return Posterior.split(self.moments(hidden.relu()), share)
 
-    def decode(self, z: Tensor, shape: Tensor) -> Tensor:
+    def decode(self, z: Tensor, shape: Tensor, cues: Tensor | None = None) -> Tensor:
         """(N, B, 1, Z) to edge strengths (N, B, K, K) between 0 and 1."""
         K = shape.shape[1]
         weight = self.edges.weight.view(SLOTS, SLOTS, -1)[:K, :K].flatten(0, 1)
@@ -81,11 +81,13 @@ class PairwiseStructureVAE(nn.Module):
     untrained graph joins keypoints by how near they lie.
     """
 
-    def __init__(self, dim: int, latent_dim: int, hidden_dim: int = 16) -> None:
+    def __init__(
+        self, dim: int, latent_dim: int, hidden_dim: int = 16, cues: int = 0
+    ) -> None:
         super().__init__()
         self.moments = nn.Linear(2 * dim, 2 * latent_dim)
         self.ends = nn.Linear(latent_dim, 2 * hidden_dim)
-        self.distance = nn.Linear(2, hidden_dim)
+        self.distance = nn.Linear(2 + cues, hidden_dim)
         self.edges = nn.Linear(hidden_dim, 1)
         nn.init.zeros_(self.edges.weight)
         nn.init.zeros_(self.edges.bias)
@@ -96,12 +98,11 @@ class PairwiseStructureVAE(nn.Module):
         joined = torch.cat([tokens, context.expand_as(tokens)], dim=-1)
         return Posterior.split(self.moments(joined), share)
 
-    def decode(self, z: Tensor, shape: Tensor) -> Tensor:
+    def decode(self, z: Tensor, shape: Tensor, cues: Tensor | None = None) -> Tensor:
         """(N, B, K, Z) and the support's points (B, K, 2) to (N, B, K, K)."""
         sender, receiver = self.ends(z).chunk(2, dim=-1)
         apart = (shape[:, :, None] - shape[:, None]).norm(dim=-1, keepdim=True)
-        geometry = self.distance(
-            torch.cat([8 * apart, 2 * (apart + 0.05).log()], dim=-1)
-        )
+        known = [8 * apart, 2 * (apart + 0.05).log(), *([] if cues is None else [cues])]
+        geometry = self.distance(torch.cat(known, dim=-1))
         hidden = F.gelu(sender[:, :, :, None] + receiver[:, :, None] + geometry)
         return (self.edges(hidden).float() - 12 * apart)[..., 0].sigmoid()

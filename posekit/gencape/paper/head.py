@@ -18,7 +18,7 @@ from posekit.gencape.paper.decoder import DecoderLayer
 from posekit.gencape.paper.encoder import EncoderLayer
 from posekit.gencape.paper.proposals import SimilarityMaps
 from posekit.gencape.recipe import GenCapeRecipe
-from posekit.gencape.types import Features, HeadOutput, Support
+from posekit.gencape.types import Features, HeadOutput, Support, Surround
 from posekit.poses.crop import Crop
 
 _ENCODER_LAYERS = 3
@@ -77,7 +77,9 @@ class PaperHead(Head):
     ) -> Tensor:
         return self.pool(torch.stack([shot.tokens for shot in shots]), points, labelled)
 
-    def forward(self, support: Support, query: Tensor) -> HeadOutput:
+    def forward(
+        self, support: Support, query: Tensor, surround: Surround | None = None
+    ) -> HeadOutput:
         B, N, _ = query.shape
         K, dim = support.shots.shape[1], self.recipe.dim
         # A pair with no valid keypoint would leave self-attention without any key.

@@ -1,4 +1,4 @@
-"""The trained part of gencape-dino, which steers the default model's shape step.
+"""The trained part of runs with `proposals=fitted`, which steers the shape step.
 
 It sees score maps and geometry but never features, with which a head memorises its
 few training categories. Its outputs start at zero, where they change nothing.
@@ -85,7 +85,7 @@ class GraphPrior(nn.Module):
         affine = affine_residual(expected, evidence.points, evidence.trust)
         shift = 3 * (follow * drift + stretch * affine)
         # Bounded, since the next round reads these scores and would compound them.
-        taken = avoid.clamp(-10, 10) * _claims(evidence, anchors)
+        taken = avoid.clamp(-10, 10) * claims(evidence, anchors)
         return Controls(shift, strength, radius, temperature, window, pull, taken)
 
 
@@ -104,7 +104,7 @@ class _GraphLayer(nn.Module):
         return self.out(F.relu(self.own(tokens) + adjacency.mT @ self.message(tokens)))
 
 
-def _claims(evidence: Evidence, anchors: int) -> Tensor:
+def claims(evidence: Evidence, anchors: int) -> Tensor:
     """(B, K, N) from 0 to 1, how surely a keypoint that belongs elsewhere holds a cell.
 
     Look-alike parts, such as two hooves, otherwise both settle on the clearer one.

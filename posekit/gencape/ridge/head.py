@@ -1,4 +1,4 @@
-"""The default model's head. Axes: B pairs, V views, K keypoints, N tokens."""
+"""The head of `--model ridge`. Axes: B pairs, V views, K keypoints, N tokens."""
 
 from collections.abc import Iterable
 
@@ -15,12 +15,12 @@ from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.ridge.filters import fit_filters
 from posekit.gencape.ridge.graph_prior import Controls, Evidence, GraphPrior
 from posekit.gencape.ridge.shape import fit_shape
-from posekit.gencape.types import Features, HeadOutput, Support
+from posekit.gencape.types import Features, HeadOutput, Support, Surround
 from posekit.poses.crop import Crop
 from posekit.runtime.device import autocast
 
 _ANCHOR_WEIGHT = 0.5
-_PEAK_TEMPERATURE = 0.15
+PEAK_TEMPERATURE = 0.15
 _PRIOR_STRENGTH, _PRIOR_RADIUS = 0.1, 0.15
 _ANSWER_TEMPERATURE, _ANSWER_WINDOW = 0.08, 1 / 12
 _DISTANCE_WEIGHT = 2.0
@@ -55,39 +55,39 @@ class RidgeHead(Head):
     ) -> Tensor:
         return fit_filters(shots, points, labelled)
 
-    def choose_view(self, views: Support, query: Tensor) -> Tensor:
-        if views.shots.shape[1] == 1:
-            return super().choose_view(views, query)
-        with autocast(query.device, torch.float32):
-            maps = views.filters.flatten(1, 2) @ query.float().mT
-            maps = maps.unflatten(1, views.shots.shape[1:])
-            weights = self._weights(views)
-            points, peaks = local_soft_argmax(maps, _PEAK_TEMPERATURE)
-            expected, _ = fit_shape(views.shape, points, _trust(peaks, weights))
-            peaks = _steered(maps, expected, Controls()).amax(dim=-1)
-            return (_mean(peaks, weights) - views.view_penalty).argmax(dim=1)
+    def score_views(
+        self, views: Support, query: Tensor, surround: Surround | None = None
+    ) -> Tensor:
+        maps, weights = view_maps(views, query), self.weights(views)
+        points, peaks = local_soft_argmax(maps, PEAK_TEMPERATURE)
+        expected, _ = fit_shape(views.shape, points, peak_trust(peaks, weights))
+        return weighted(steer(maps, expected, Controls()).amax(dim=-1), weights)
 
-    def forward(self, support: Support, query: Tensor) -> HeadOutput:
+    def forward(
+        self, support: Support, query: Tensor, surround: Surround | None = None
+    ) -> HeadOutput:
         # Half precision would blur the differences between neighbouring cells.
         with autocast(query.device, torch.float32):
-            return self._decode(support, support.filters @ query.float().mT)
+            return self._decode(support, score_maps(support.filters, query))
 
     def _decode(self, support: Support, maps: Tensor) -> HeadOutput:
-        weights, trace, answers = self._weights(support), GraphTrace(), []
-        points, peaks = local_soft_argmax(maps, _PEAK_TEMPERATURE)
+        weights, trace, answers = self.weights(support), GraphTrace(), []
+        points, peaks = local_soft_argmax(maps, PEAK_TEMPERATURE)
         for layer in range(self.rounds):
-            expected, trust = fit_shape(support.shape, points, _trust(peaks, weights))
+            expected, trust = fit_shape(
+                support.shape, points, peak_trust(peaks, weights)
+            )
             controls = Controls()
             if self.steering is not None:
                 evidence = Evidence(maps, points, peaks, expected, trust)
                 controls = self.steering(layer, evidence, support, self.anchors, trace)
             expected = expected + controls.shift
-            steered = _steered(maps, expected, controls)
-            points, peaks = local_soft_argmax(steered.detach(), _PEAK_TEMPERATURE)
+            steered = steer(maps, expected, controls)
+            points, peaks = local_soft_argmax(steered.detach(), PEAK_TEMPERATURE)
             if self.training or layer == self.rounds - 1:
-                answer = _answer(steered, points, controls)
+                answer = soft_answer(steered, points, controls)
                 answers.append(answer + controls.pull * (expected - answer))
-        agreement = _mean(peaks, weights)
+        agreement = weighted(peaks, weights)
         scores = _confidence(steered, answers[-1], peaks, agreement)
         own = slice(self.anchors, None)
         layers = [answer[:, own] for answer in answers]
@@ -98,7 +98,7 @@ class RidgeHead(Head):
 
     def batch_support(self, batch: dict[str, Tensor], tokens: Tensor) -> Support:
         views = Support(*(batch[name] for name in Support._fields))
-        return views.at(self.choose_view(views, tokens[:, -1]))
+        return views.at(self.choose_view(views, tokens[:, -1])[0])
 
     def losses(
         self, output: HeadOutput, truth: Tensor, counted: Tensor
@@ -110,27 +110,39 @@ class RidgeHead(Head):
         cost = (distance / 0.05).log1p() + _DISTANCE_WEIGHT * distance
         return {"offset": keypoint_mean(cost.mean(dim=0), counted)}
 
-    def _weights(self, support: Support) -> Tensor:
+    def weights(self, support: Support) -> Tensor:
+        """(..., K) each point's weight in a fit or a mean."""
         index = torch.arange(support.shots.shape[-1], device=support.shots.device)
         return support.valid * torch.where(index < self.anchors, _ANCHOR_WEIGHT, 1.0)
 
 
-def _trust(peaks: Tensor, weights: Tensor) -> Tensor:
+def score_maps(filters: Tensor, query: Tensor) -> Tensor:
+    """(B, K, N) the coarse filters' answers to tokens (B, N, C)."""
+    return filters[..., : query.shape[-1]] @ query.float().mT
+
+
+def view_maps(views: Support, query: Tensor) -> Tensor:
+    """(B, V, K, N) the same for every view."""
+    maps = score_maps(views.filters.flatten(1, 2), query)
+    return maps.unflatten(1, views.shots.shape[1:])
+
+
+def peak_trust(peaks: Tensor, weights: Tensor) -> Tensor:
     return weights * (peaks.clamp(min=0).square() + 1e-6)
 
 
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
+def weighted(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum(dim=-1) / weights.sum(dim=-1).clamp(min=1e-6)
 
 
-def _steered(maps: Tensor, expected: Tensor, controls: Controls) -> Tensor:
+def steer(maps: Tensor, expected: Tensor, controls: Controls) -> Tensor:
     """Lower each map away from its expected place, by a heavy-tailed penalty."""
     apart = squared_distances(expected, maps.shape[-1])
     penalty = (apart / _PRIOR_RADIUS**2 / controls.radius).log1p()
     return maps - _PRIOR_STRENGTH * penalty * controls.strength - controls.taken
 
 
-def _answer(maps: Tensor, points: Tensor, controls: Controls) -> Tensor:
+def soft_answer(maps: Tensor, points: Tensor, controls: Controls) -> Tensor:
     """A soft arg-max under a Gaussian window about `points`, finer than the grid."""
     N = maps.shape[-1]
     window = squared_distances(points, N) / (2 * _ANSWER_WINDOW**2) / controls.window

@@ -67,8 +67,8 @@ def check_supports(supports: SupportSet) -> SupportCheck | None:
     suspects = []
     for index, shot in enumerate(supports.shots):
         # A far miss blames the label only where the model is sure and usually right.
-        odd = (errors[index] > far) & sure[index]
-        if odd.any():
+        odd = errors[index] > far
+        if (odd & sure[index]).any():
             names = [supports.category.keypoint_names[k] for k in np.flatnonzero(odd)]
             suspects.append((_name(shot), names))
     return SupportCheck(

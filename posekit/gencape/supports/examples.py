@@ -15,7 +15,7 @@ from posekit.io.paths import stamp_of
 from posekit.media.embedded import DATASET_KEY
 from posekit.media.finder import ImageFinder
 from posekit.poses import Box, Category, ImageEntry, Instance, LabelSet
-from posekit.poses.crop import Crop, clean_box
+from posekit.poses.crop import Crop, box_extent, clean_box
 
 
 @dataclass(eq=False)
@@ -30,6 +30,10 @@ class Example:
     @property
     def crop(self) -> Crop:
         return Crop.around(self.box)
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        return box_extent(self.box, self.image.width, self.image.height)
 
     @property
     def size(self) -> float:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
-from torch import Tensor
 
 from posekit.gencape.engine import Engine
 from posekit.gencape.supports.examples import Example
@@ -49,13 +48,15 @@ class SupportFeatures:
             sum(map(len, new.values())), label, "view", brief=True
         ) as bar:
             for batch in batched(crops, size):
-                encoded = self._engine.encode([pixels for *_, pixels in batch])
-                for (shot, crop, _), tokens in zip(batch, encoded, strict=True):
-                    self.put(shot, crop, tokens)
+                encoded = self._engine.features([pixels for *_, pixels in batch])
+                for (shot, crop, _), features in zip(batch, encoded, strict=True):
+                    self.put(shot, crop, features)
                 bar.update(len(batch))
 
-    def put(self, shot: Example, crop: Crop, tokens: Tensor) -> None:
-        self._kept[shot.picture, crop] = Features(tokens.half())
+    def put(self, shot: Example, crop: Crop, features: Features) -> None:
+        self._kept[shot.picture, crop] = Features(
+            features.tokens.half(), features.detail
+        )
 
     def get(
         self, shots: Sequence[Example], crops: Sequence[Crop]
@@ -67,13 +68,15 @@ class SupportFeatures:
                 self._with_grams.add(key)
             kept = self._kept[key]
             # A fresh wrapper lets go of its Gram matrix after use.
-            yield kept if key in self._with_grams else Features(kept.tokens)
+            yield (
+                kept if key in self._with_grams else Features(kept.tokens, kept.detail)
+            )
 
     def keep_only(self, shots: Collection[Example]) -> None:
-        places = {(s.picture, s.crop.x, s.crop.y, s.crop.side) for s in shots}
+        places = {(s.picture, s.crop.x, s.crop.y) for s in shots}
         self._kept = {
             (picture, crop): features
             for (picture, crop), features in self._kept.items()
-            if (picture, crop.x, crop.y, crop.side) in places
+            if (picture, crop.x, crop.y) in places
         }
         self._with_grams &= self._kept.keys()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,16 +17,22 @@ from posekit.gencape.grid import squared_distances
 from posekit.gencape.supports.examples import Example
 from posekit.gencape.supports.features import SupportFeatures
 from posekit.gencape.supports.fit_cache import FitCache
-from posekit.gencape.supports.views import View
-from posekit.gencape.types import Prediction, Support
+from posekit.gencape.supports.mirrors import Mirror, choose_mirror, mirror_likeness
+from posekit.gencape.supports.views import View, mean_shape
+from posekit.gencape.supports.weak import Weak, strengthen
+from posekit.gencape.types import Features, Prediction, Query, Support
 from posekit.poses import Box, Category, Instance
 from posekit.poses.crop import Crop
+from posekit.poses.similarity import to_complex
 from posekit.progress import progress_bar
+from posekit.runtime.device import autocast
 
 FlipPairs = Sequence[tuple[str, str]]
 
 _FOLDS = 10
 _FEWEST_TO_CHECK = 3
+_MIRROR_SHOTS = 5
+_BOX_SLACK = 0.05
 
 
 class Detection(NamedTuple):
@@ -44,15 +50,6 @@ class Usual(NamedTuple):
 
     agreement: float = 0.5
     match: float = 0.0
-
-
-@dataclass(frozen=True)
-class Query:
-    """A crop that has been through the backbone."""
-
-    crop: Crop
-    tokens: Tensor  # (N, C)
-    box: Box | None = None
 
 
 class SupportSet:
@@ -81,6 +78,7 @@ class SupportSet:
         self._flip_pairs = [pair for pair in flip_pairs if names.issuperset(pair)]
         self._features = features or SupportFeatures(engine)
         self._borrowed: Usual | None = None
+        self._weak: Sequence[Weak] = ()
         self._fit_cache, self._common_labels = fit_cache, common_labels
 
     def add(self, *shots: Example) -> None:
@@ -88,6 +86,17 @@ class SupportSet:
 
     def remove(self, *shots: Example) -> None:
         self._change([shot for shot in self.shots if shot not in shots])
+
+    def learn(self, weak: Sequence[Weak]) -> None:
+        """Take these answers as weak supports, in place of any before."""
+        self._weak = weak
+        vars(self).pop("support", None)
+
+    @property
+    def learnt(self) -> str:
+        """A digest of the weak supports; empty if there are none."""
+        points = b"".join(found.points.numpy().tobytes() for _, found in self._weak)
+        return hashlib.sha256(points).hexdigest() if points else ""
 
     @cached_property
     def labelled(self) -> np.ndarray:
@@ -103,7 +112,47 @@ class SupportSet:
     @cached_property
     def views(self) -> list[View]:
         return self.engine.plan(
-            self.category, self.shots, self.labelled, self._flip_pairs
+            self.category, self.shots, self.labelled, self._flip_pairs, self.mirror
+        )
+
+    @cached_property
+    def mirror(self) -> Mirror | None:
+        """What the supports show of their symmetry, if the model asks for that."""
+        if not (self.engine.model.head.refined and self.engine.recipe.mirror):
+            return None
+        best = np.argsort(-self.labelled.sum(axis=1), kind="stable")[:_MIRROR_SHOTS]
+        shots, labelled = [self.shots[index] for index in best], self.labelled[best]
+        points = np.array([s.crop.to_crop(s.instance.points) for s in shots])
+        points = np.where(labelled[..., None], points, 0)
+        upright, mirrored = (
+            self._encoded(shots, [replace(s.crop, mirrored=way) for s in shots])
+            for way in (False, True)
+        )
+        device = self.engine.device
+        with autocast(device, torch.float32):
+            likeness = mirror_likeness(
+                upright,
+                mirrored,
+                torch.from_numpy(points).float().to(device),
+                torch.from_numpy(labelled).to(device),
+            )
+        return choose_mirror(
+            self.category.keypoint_names,
+            self._flip_pairs,
+            mean_shape(to_complex(points), labelled),
+            labelled.sum(axis=0) > 0,
+            likeness,
+        )
+
+    @cached_property
+    def fenced(self) -> bool:
+        """Whether the supports' boxes hold their keypoints, as a query's then will."""
+        return all(
+            (
+                abs(s.crop.to_crop(s.instance.points[s.instance.labelled]) - 0.5)
+                < np.array(s.box[2:]) / s.crop.side / 2 + _BOX_SLACK
+            ).all()
+            for s in self.shots
         )
 
     @property
@@ -116,7 +165,16 @@ class SupportSet:
     @cached_property
     def support(self) -> Support:
         """(V,) the filters and shape of each view."""
-        return Support(**self._cached("fit", lambda: self._fit()._asdict()))
+        support = Support(**self._cached("fit", lambda: self._fit()._asdict()))
+        if not self._weak:
+            return support
+        with torch.no_grad(), autocast(self.engine.device, torch.float32):
+            return strengthen(
+                support,
+                self.views,
+                lambda v: self._encoded(self.shots, v.crops),
+                self._weak,
+            )
 
     @cached_property
     def embeddings(self) -> Tensor:
@@ -179,7 +237,11 @@ class SupportSet:
     ) -> Instance:
         """The prediction for `crop`, in the image's pixels."""
         points = crop.to_image(found.points.numpy())
-        return self._scored(points, found.scores.double().numpy(), self.known, box)
+        instance = self._scored(points, found.scores.double().numpy(), self.known, box)
+        if not found.errors.isnan().any():
+            errors = (found.errors.double().numpy() * crop.side).round(2)
+            instance.errors = errors * self.known
+        return instance
 
     def similarity(self, tokens: Tensor) -> Tensor:
         """(N,) from 0 to 1, how much each of the tokens (N, C) looks like a support."""
@@ -211,7 +273,7 @@ class SupportSet:
     def _change(self, shots: list[Example]) -> None:
         if not shots:
             raise PosekitError(f"'{self.category.name}' needs at least one support.")
-        self.shots = shots
+        self.shots, self._weak = shots, ()
         for name, member in vars(SupportSet).items():
             if isinstance(member, cached_property):
                 vars(self).pop(name, None)
@@ -238,12 +300,13 @@ class SupportSet:
             return self.engine.fit(self.category, self.views, features)
 
     def _as_queries(self, shots: Sequence[Example]) -> list[Query]:
-        crops = [shot.crop for shot in shots]
+        features = self._encoded(shots, [shot.crop for shot in shots])
+        # With no extent, as in the search whose thresholds they set.
+        return [Query(s.crop, own) for s, own in zip(shots, features, strict=True)]
+
+    def _encoded(self, shots: Sequence[Example], crops: list[Crop]) -> list[Features]:
         self._features.encode(zip(shots, crops, strict=True))
-        features = self._features.get(shots, crops)
-        return [
-            Query(crop, own.tokens) for crop, own in zip(crops, features, strict=True)
-        ]
+        return list(self._features.get(shots, crops))
 
     def _leave_out(self) -> dict[str, Tensor]:
         # Past ten supports, a tenth is left out at a time, to bound the cost.
@@ -261,7 +324,7 @@ class SupportSet:
                 others.remove(*left_out)
                 queries = self._as_queries(left_out)
                 predictions = self.engine.locate(
-                    [(others.support, q.tokens) for q in queries]
+                    [(others.support, query) for query in queries]
                 )
                 for shot, query, own in zip(
                     left_out, queries, predictions, strict=True
@@ -276,17 +339,6 @@ class SupportSet:
             "figures": [row[1:] for row in rows],
         }
         return {name: torch.from_numpy(np.array(part)) for name, part in parts.items()}
-
-
-def predict(pairs: Sequence[tuple[SupportSet, Query]]) -> list[Instance]:
-    """One instance for each pair. `posekit predict` and evaluation both end here."""
-    if not pairs:
-        return []
-    found = pairs[0][0].engine.locate([(s.support, query.tokens) for s, query in pairs])
-    return [
-        supports.instance(own, query.crop, query.box)
-        for (supports, query), own in zip(pairs, found, strict=True)
-    ]
 
 
 def _embedding(tokens: Tensor, points: np.ndarray) -> Tensor:

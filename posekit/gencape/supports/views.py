@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from posekit.gencape.supports.examples import Example
+from posekit.gencape.supports.turns import EIGHTH, turned
 from posekit.poses.crop import Crop
 from posekit.poses.similarity import fit_similarity, to_real
 
@@ -37,6 +38,8 @@ def plan_views(
     flip: Sequence[int] | None = None,
     anchors: int = 0,
     aligned: bool = True,
+    mirror_penalty: float | None = None,
+    eighths: bool = False,
 ) -> list[View]:
     """The views of `shots`, of whose keypoints those in `labelled` (S, K) are used.
 
@@ -45,18 +48,51 @@ def plan_views(
             face would then match with its sides swapped.
         aligned: Fit the shots to each other before taking their mean shape. The
             paper's head is trained on the plain mean.
+        mirror_penalty: If given, there is a mirrored view even of turned supports.
+        eighths: Align turned supports to an eighth of a circle, whatever `rotations`.
     """
-    builder = _Builder(shots, labelled, flip, anchors, aligned)
+    builder = _Builder(shots, labelled, flip, anchors, aligned, eighths)
     turns, mirrored = builder.alignment(rotations)
+    headings = np.array(turns) * 360 / rotations
+    if eighths and any(turns):
+        headings = builder.headings()
+    # One upright support is little evidence that the object has an upright at all.
+    turn_penalty = _TURN_PENALTY * (min(len(shots) + 1, 4) / 4 if eighths else 1)
     views = []
     for step in range(rotations):
-        angles = [(turn + step) % rotations * 360 / rotations for turn in turns]
+        angles = ((headings + step * 360 / rotations) % 360).tolist()
         # Supports that are themselves turned show that this object has no upright.
-        view_penalty = _TURN_PENALTY if step and not any(turns) else 0.0
+        view_penalty = turn_penalty if step and not any(turns) else 0.0
         views.append(builder.view(angles, mirrored & (step == 0), view_penalty))
-    if flip is not None and not any(turns):
-        views.append(builder.view([0.0] * len(shots), ~mirrored, 0.0))
+    if flip is not None and (mirror_penalty is not None or not any(turns)):
+        views.append(builder.view(headings.tolist(), ~mirrored, mirror_penalty or 0.0))
     return views
+
+
+def mean_shape(
+    points: np.ndarray, labelled: np.ndarray, aligned: bool = True
+) -> np.ndarray:
+    """(K,) of shots (S, K), first fitted to the best labelled if `aligned`."""
+    if aligned:
+        points = _aligned(points, labelled, int(labelled.sum(axis=1).argmax()))
+    return np.sum(points * labelled, axis=0) / np.maximum(labelled.sum(axis=0), 1)
+
+
+def with_anchors(
+    points: np.ndarray, labelled: np.ndarray, shape: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The shots' points and labels (S, K) and their shape, after `count` anchors."""
+    if count and labelled.any():
+        grid = _anchor_grid(shape[labelled.any(axis=0)], count)
+        placed = [
+            move_like(shape[known], own[known], grid)
+            for own, known in zip(points, labelled, strict=True)
+        ]
+        points, shape = np.hstack([placed, points]), np.hstack([grid, shape])
+    else:
+        points = np.pad(points, ((0, 0), (count, 0)))
+        shape = np.pad(shape, (count, 0))
+    return points, np.pad(labelled, ((0, 0), (count, 0)), constant_values=True), shape
 
 
 class _Builder:
@@ -67,26 +103,23 @@ class _Builder:
         flip: Sequence[int] | None,
         anchors: int,
         aligned: bool,
+        eighths: bool,
     ) -> None:
         self.shots, self.labelled, self.anchors = shots, labelled, anchors
-        self.aligned = aligned
+        self.aligned, self.eighths = aligned, eighths
         self.flip = None if flip is None else np.array(flip)
         self.reference = int(labelled.sum(axis=1).argmax())
+        self._target = self._shot(self.reference, 0.0, False)[1:]
 
     def alignment(self, rotations: int) -> tuple[list[int], np.ndarray]:
         """How far to turn each shot, or whether to mirror it, to fit the reference."""
-        target, known = self._shot(self.reference, 0.0, False)[1:]
-
-        def misfit(index: int, angle: float, mirrored: bool) -> float:
-            points, labelled = self._shot(index, angle, mirrored)[1:]
-            return _misfit(points[known & labelled], target[known & labelled])
-
         turns, mirrored = [], []
         for index in range(len(self.shots)):
             errors = [
-                misfit(index, s * 360 / rotations, False) for s in range(rotations)
+                self._misfit(index, s * 360 / rotations, False)
+                for s in range(rotations)
             ]
-            in_mirror = misfit(index, 0.0, True)
+            in_mirror = self._misfit(index, 0.0, True)
             # A side view that faces the other way also fits upside down, but worse.
             clear = min(errors) < min(errors[0] / 3, in_mirror + 0.1, 0.7)
             turns.append(int(np.argmin(errors)) if clear else 0)
@@ -96,6 +129,15 @@ class _Builder:
             return [0] * len(turns), np.array(mirrored)
         return turns, np.zeros(len(turns), dtype=bool)
 
+    def headings(self) -> np.ndarray:
+        """(S,) the eighth of a circle that best turns each shot to the reference."""
+        angles = np.arange(0, 360, EIGHTH)
+        errors = [
+            [self._misfit(index, angle, False) for angle in angles]
+            for index in range(len(self.shots))
+        ]
+        return angles[np.argmin(errors, axis=1)]
+
     def view(
         self, angles: Sequence[float], mirrored: np.ndarray, view_penalty: float
     ) -> View:
@@ -104,19 +146,8 @@ class _Builder:
         ]
         points = np.array([shot[1] for shot in shots])
         labelled = np.array([shot[2] for shot in shots])
-        alike = _aligned(points, labelled, self.reference) if self.aligned else points
-        shape = np.sum(alike * labelled, axis=0) / np.maximum(labelled.sum(axis=0), 1)
-        if self.anchors and labelled.any():
-            grid = _anchor_grid(shape[labelled.any(axis=0)], self.anchors)
-            placed = [
-                move_like(shape[known], own[known], grid)
-                for own, known in zip(points, labelled, strict=True)
-            ]
-            points, shape = np.hstack([placed, points]), np.hstack([grid, shape])
-        else:
-            points = np.pad(points, ((0, 0), (self.anchors, 0)))
-            shape = np.pad(shape, (self.anchors, 0))
-        labelled = np.pad(labelled, ((0, 0), (self.anchors, 0)), constant_values=True)
+        shape = mean_shape(points, labelled, self.aligned)
+        points, labelled, shape = with_anchors(points, labelled, shape, self.anchors)
         return View(
             [shot[0] for shot in shots],
             to_real(points),
@@ -125,11 +156,19 @@ class _Builder:
             view_penalty,
         )
 
+    def _misfit(self, index: int, angle: float, mirrored: bool) -> float:
+        target, known = self._target
+        points, labelled = self._shot(index, angle, mirrored)[1:]
+        return _misfit(points[known & labelled], target[known & labelled])
+
     def _shot(
         self, index: int, angle: float, mirrored: bool
     ) -> tuple[Crop, np.ndarray, np.ndarray]:
         shot, labelled = self.shots[index], self.labelled[index]
         crop = replace(shot.crop, angle=angle, mirrored=mirrored)
+        if self.eighths:
+            own = shot.instance.points[shot.instance.labelled]
+            crop = replace(turned(shot.crop, angle, own), mirrored=mirrored)
         points = np.where(labelled, crop.to_crop(shot.instance.points) @ (1, 1j), 0)
         if mirrored and self.flip is not None:
             # A point whose partner is unlabelled stands in for itself, so that every

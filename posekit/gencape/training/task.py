@@ -10,6 +10,7 @@ from posekit.gencape.engine import Engine
 from posekit.gencape.evaluation.episodes import Episode
 from posekit.gencape.evaluation.predictions import EpisodePredictions
 from posekit.gencape.evaluation.scoring import score_answers
+from posekit.gencape.graph.trace import GraphTrace
 from posekit.gencape.loss import vae_loss
 from posekit.gencape.training.supports import TrainingSet, fit_sets
 from posekit.gencape.types import Support
@@ -54,9 +55,13 @@ class GenCapeTask(Task):
         counted = support.valid[:, head.anchors :] & batch["labelled"][:, -1]
         with autocast(query.device, torch.float32):
             terms = head.losses(output, truth, counted)
+        return self.total(terms, output.trace)
+
+    def total(self, terms: dict[str, Tensor], trace: GraphTrace) -> dict[str, Tensor]:
+        """The "loss": the head's terms and the i-SVAE's, with each of them to log."""
         logged = {}
-        if output.trace.posteriors:
-            terms["vae"], logged["kl"] = vae_loss(output.trace, self.model.recipe)
+        if trace.posteriors:
+            terms["vae"], logged["kl"] = vae_loss(trace, self.model.recipe)
         return {"loss": torch.stack(list(terms.values())).sum(), **terms, **logged}
 
     def validate(self, step: int) -> dict[str, float]:

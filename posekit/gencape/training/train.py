@@ -12,9 +12,14 @@ from posekit.formats import write_labels
 from posekit.gencape.backbones.models import load_backbone
 from posekit.gencape.engine import Engine
 from posekit.gencape.model import GenCape
+from posekit.gencape.pretrained import SHIPPED
 from posekit.gencape.recipe import GenCapeRecipe
+from posekit.gencape.ridge.refined import RefinedHead
 from posekit.gencape.supports.examples import Examples, as_labels
 from posekit.gencape.training.data import split_data
+from posekit.gencape.training.detail import train_detail
+from posekit.gencape.training.pairs import Pairs
+from posekit.gencape.training.refined import RefinedTask, Seeds
 from posekit.gencape.training.samples import EpisodeSamples, QuerySamples
 from posekit.gencape.training.task import GenCapeTask
 from posekit.runtime import processes
@@ -22,6 +27,7 @@ from posekit.runtime.recipes import as_begun
 from posekit.runtime.runs import Run
 from posekit.runtime.training.checkpoints import Progress
 from posekit.runtime.training.loop import train
+from posekit.runtime.training.task import Samples
 
 logger = logging.getLogger(__name__)
 
@@ -65,13 +71,30 @@ def train_gencape(
     backbone = load_backbone(recipe)
     torch.manual_seed(recipe.seed)
     model = GenCape(recipe, backbone)
+    if isinstance(head := model.head, RefinedHead):
+        start_from_default(model)
+        if recipe.detail_steps:
+            if overwrite and processes.is_main():
+                with (
+                    run.locked()
+                ):  # Or a resumed run would take up the old one's state.
+                    run.clear()
+            progress = train_detail(
+                head.detail_net, data.train, recipe, run, device, resume=resume
+            )
+            if progress.interrupted:
+                return progress
     own_cache = run.folder / "features"
     cache = None if recipe.train_backbone else cache or own_cache
     engine = Engine(model, device, precision=recipe.precision, cache=cache)
-    samples: EpisodeSamples | QuerySamples
-    if model.head.closed_form:
-        samples = QuerySamples(data.train, recipe)
-        task = GenCapeTask(engine, data.validation, samples.sets)
+    samples: Samples
+    task: GenCapeTask
+    if model.head.refined:
+        samples = Seeds()
+        task = RefinedTask(engine, data.validation, Pairs(engine, data.train))
+    elif model.head.closed_form:
+        samples = queries = QuerySamples(data.train, recipe)
+        task = GenCapeTask(engine, data.validation, queries.sets)
     else:
         samples = EpisodeSamples(data.train, recipe, model.slots)
         task = GenCapeTask(engine, data.validation, [])
@@ -113,3 +136,30 @@ def train_gencape(
         if not progress.interrupted:
             shutil.rmtree(own_cache, ignore_errors=True)
     return progress
+
+
+def renamed_since(name: str | None, run: Run) -> str | None:
+    """Today's name of the recipe that was called `name` when `run` began."""
+    if name != "gencape-dino" or not run.config_path.exists():
+        return None
+    coarse = run.config("gencape")["recipe"].get("proposals") == "fitted"
+    return "gencape-dino-coarse" if coarse else None
+
+
+def start_from_default(model: GenCape) -> None:
+    """Take the shipped weights that the recipe does not train from nothing."""
+    recipe, own = model.recipe, model.weights()
+    if recipe.detail_steps and not recipe.from_default:
+        return
+    shipped = SHIPPED.weights()
+    shapes = [
+        {k: tensor.shape for k, tensor in each.items()} for each in (own, shipped)
+    ]
+    if not recipe.from_default or shapes[0] != shapes[1]:
+        if recipe.from_default:
+            logger.warning(
+                "The default model's graph is of another size or kind than this one, "
+                "so only its fine stage is kept. The rest may need more steps."
+            )
+        shipped = {k: tensor for k, tensor in shipped.items() if ".detail_net." in k}
+    model.load_weights(own | shipped)

@@ -28,7 +28,8 @@ class Teacher:
         from posekit.gencape.predictor import KeypointPredictor
 
         self._project, self._design = project, design
-        self._model = KeypointPredictor.from_pretrained(device=device)
+        # The thresholds here were set on its scores, and the network adds precision.
+        self._model = KeypointPredictor.from_pretrained("ridge", device=device)
 
     @classmethod
     def hire(

@@ -53,7 +53,8 @@ def test_the_model_beats_copying_and_encodes_each_crop_once(
     floor = evaluate("--data", cards, "--episodes", 8, "--model", "copy")
     assert not seen
     result = evaluate("--data", cards, "--episodes", 8, "--rotations", 1, *quick)
-    assert len(seen) == 24
+    # The 24 cards, and a mirror image of each one that was a support.
+    assert len({crop.tobytes() for crop in seen}) == len(seen) == 24 + 7
     assert result["pck"]["0.05"] > 75 > 50 > floor["pck"]["0.05"]
     assert result["pairs"] == result["per_category"]["card1"]["pairs"] == 120
 

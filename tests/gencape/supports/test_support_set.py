@@ -56,9 +56,9 @@ def test_one_more_support_encodes_only_that_one(
 ):
     predictor = load()
     predictor.set_supports(first(cards, 3))
-    assert calls == {"crops": 3 * 2, "fits": 1}
+    assert calls == {"crops": 3 * 3, "fits": 1}  # Two turns and a mirror image.
     predictor.set_supports(first(cards, 4))
-    assert calls == {"crops": 4 * 2, "fits": 2}
+    assert calls == {"crops": 4 * 3, "fits": 2}
     monkeypatch.setenv("POSEKIT_CACHE_DIR", str(tmp_path))
     fresh = load()
     fresh.set_supports(first(cards, 4))

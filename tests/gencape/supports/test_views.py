@@ -50,3 +50,14 @@ def test_anchors_mark_the_same_places_on_every_shot():
     (view,) = views_of(ARROW, (ARROW - 50) / 2 + 50, anchors=25)
     assert view.points[1] - 0.5 == pytest.approx((view.points[0] - 0.5) / 2, abs=1e-3)
     assert view.labelled.shape == (2, 29)
+
+
+def test_turned_supports_are_aligned_to_an_eighth_of_a_circle():
+    def spun(degrees):
+        z = ((ARROW - 50) @ (1, 1j)) * np.exp(1j * np.radians(degrees))
+        return np.c_[z.real, z.imag] + 50
+
+    first, *_ = views_of(ARROW, spun(135), spun(270), rotations=4, eighths=True)
+    for own in first.points[1:]:
+        tip_to_tail = own[3] - own[0]
+        assert tip_to_tail / np.linalg.norm(tip_to_tail) == pytest.approx([0, 1])

@@ -69,6 +69,7 @@ def test_every_recipe_trains_a_step_and_loads_again(
         "--out",
         tmp_path,
         *small,
+        *(["--set", "detail_steps=2"] if name == "gencape-default" else []),
     )
     assert outcome.code == 0, outcome.err
     stored = read_tensors(tmp_path / "best.safetensors")[0]
@@ -81,7 +82,7 @@ def test_every_recipe_trains_a_step_and_loads_again(
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("name", ["gencape-t", "gencape-dino"])
+@pytest.mark.parametrize("name", ["gencape-t", "gencape-dino", "gencape-dino-coarse"])
 def test_resuming_ends_with_the_same_weights(
     posekit, cards, small, tmp_path, name, precision
 ):
@@ -152,7 +153,7 @@ def test_kill_9_at_any_write_then_resume_is_exact(
 def test_support_sets_have_every_number_of_shots_that_a_category_allows(
     world, tmp_path
 ):
-    recipe = load_recipe(GenCapeRecipe, "gencape-dino", shots=2, support_sets=4)
+    recipe = load_recipe(GenCapeRecipe, "gencape-dino-coarse", shots=2, support_sets=4)
     samples = QuerySamples(read_examples(world.write(tmp_path, 8)), recipe)
     sizes = [len(set(shots)) for _, shots in samples.sets]
     assert sizes == [1] * 4 + [2] * 4 + [3] * 4  # Eight cards are too few for ten.
@@ -179,7 +180,7 @@ def test_harmful_training_leaves_the_default_as_the_best(
         "--set",
         "warmup_steps=0",
     )
-    assert "Before (the default model)" in outcome.out and "at step 0" in outcome.out
+    assert "Before training" in outcome.out and "at step 0" in outcome.out
     assert len(json.loads((tmp_path / "holdout.json").read_text())["annotations"]) == 6
 
 
@@ -227,8 +228,22 @@ def test_a_run_predicts_and_pictures_its_graph(
     assert stored["adjacency_1"][0] == pytest.approx(
         own / own.sum(1)[:, None], abs=1e-4
     )
-    refused = posekit(*base, "--backbone", quick[1])
-    assert refused.code == 2 and "--recipe gencape-dino" in refused.err
+    refused = posekit(*base, "--model", "ridge", "--backbone", quick[1])
+    assert refused.code == 2 and "has no learned graph" in refused.err
+
+
+def test_the_default_model_pictures_its_graph_on_the_example_faces(
+    posekit, root, quick, tmp_path
+):
+    faces = root / "examples/faces"
+    command = ["visualize", "adjacency", faces / "photos/grace_hopper.jpg"]
+    command += ["--support", faces / "labels.json", "--backbone", quick[1]]
+    outcome = posekit(*command, "--no-search", "--out", tmp_path / "graph.png")
+    assert outcome.code == 0, outcome.err
+    edges = np.load(tmp_path / "graph.npz")["edges_0"]
+    assert edges == pytest.approx(edges.transpose(0, 2, 1))
+    assert 0 <= edges.min() < edges.max() <= 1
+    assert np.abs(edges[0] - edges[2]).max() > 0.01
 
 
 def test_the_hold_out_shares_nothing_with_training(world, tmp_path):

@@ -99,7 +99,7 @@ class FewShot:
 
 
 def teacher_with(model, project, monkeypatch):
-    monkeypatch.setattr(KeypointPredictor, "from_pretrained", lambda device: model)
+    monkeypatch.setattr(KeypointPredictor, "from_pretrained", lambda _, device: model)
     return Teacher.hire(project, locator().design, CPU)
 
 
@@ -123,7 +123,7 @@ def test_the_teacher_moves_only_points_that_it_is_sure_are_wrong(project, monkey
 def test_training_does_without_a_teacher_that_will_not_load(
     project, monkeypatch, caplog
 ):
-    def refuse(device):
+    def refuse(name, device):
         raise PosekitError("The hub is out of reach.")
 
     monkeypatch.setattr(KeypointPredictor, "from_pretrained", refuse)

@@ -3,11 +3,18 @@
 import argparse
 import random
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from posekit import KeypointPredictor
-from posekit.gencape.supports.examples import Example, as_labels
+from posekit.gencape.supports.examples import (
+    Example,
+    Examples,
+    as_labels,
+    read_examples,
+)
 from posekit.poses import Category, Instance
 
 
@@ -15,9 +22,24 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("labels", type=Path, help="A label file with its images.")
     parser.add_argument("--categories", nargs="*", help="By name; by default all.")
-    parser.add_argument("--precision", default="fp32", help="As for the commands.")
+    parser.add_argument("--model", default="default", help="As for the commands.")
+    parser.add_argument("--precision", default="auto", help="As for the commands.")
     parser.add_argument("--cache", type=Path, help="A folder for the features.")
     return parser
+
+
+def chosen_examples(args: argparse.Namespace) -> Examples:
+    return {
+        category: members
+        for category, members in read_examples(args.labels).items()
+        if not args.categories or category.name in args.categories
+    }
+
+
+def load_predictor(args: argparse.Namespace, **changes: Any) -> KeypointPredictor:
+    return KeypointPredictor.from_pretrained(
+        args.model, cache=args.cache, precision=args.precision, **changes
+    )
 
 
 def shuffled(examples: list[Example], seed: int = 0) -> list[Example]:
@@ -47,6 +69,13 @@ def with_box(predictor: KeypointPredictor, example: Example) -> Instance:
 
 def pck(all_errors: list[np.ndarray], threshold: float = 0.2) -> float:
     return 100 * float(np.mean([np.mean(own < threshold) for own in all_errors]))
+
+
+def auroc(scores: np.ndarray, good: np.ndarray) -> float:
+    if good.all() or not good.any():
+        return np.nan
+    wins = mannwhitneyu(scores[good], scores[~good]).statistic
+    return wins / good.sum() / (~good).sum()
 
 
 def print_row(name: str, *cells: object) -> None:

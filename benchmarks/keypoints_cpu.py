@@ -13,11 +13,13 @@ import time
 import numpy as np
 
 
-def serve(precision: str) -> None:
+def serve(model: str, precision: str) -> None:
     """Answer each request on standard input with the points and their CPU seconds."""
     from posekit import KeypointPredictor
 
-    predictor = KeypointPredictor.from_pretrained(device="cpu", precision=precision)
+    predictor = KeypointPredictor.from_pretrained(
+        model, device="cpu", precision=precision
+    )
     for request in map(json.loads, sys.stdin):
         start, points = time.process_time(), []
         if "supports" in request:
@@ -32,15 +34,21 @@ def main() -> None:
     import tempfile
     from pathlib import Path
 
-    from keypoints_common import errors, parser, pck, print_row, shuffled
+    from keypoints_common import (
+        chosen_examples,
+        errors,
+        parser,
+        pck,
+        print_row,
+        shuffled,
+    )
 
     from posekit.formats import write_labels
-    from posekit.gencape.supports.examples import as_labels, read_examples
+    from posekit.gencape.supports.examples import as_labels
     from posekit.poses import Instance
 
     options = parser(__doc__)
     options.add_argument("--baseline", required=True, help="The other one's python.")
-    options.set_defaults(precision="auto")
     options.add_argument("--shots", type=int, default=2)
     options.add_argument("--queries", type=int, default=8, help="Per category.")
     args = options.parse_args()
@@ -51,12 +59,10 @@ def main() -> None:
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     sides = [
-        subprocess.Popen(
-            [python, __file__, "--serve", precision], env=environment, **pipes
-        )
-        for python, precision in (
-            (args.baseline, "auto"),
-            (sys.executable, args.precision),
+        subprocess.Popen([python, __file__, "--serve", *own], env=environment, **pipes)
+        for python, *own in (
+            (args.baseline, "default", "auto"),
+            (sys.executable, args.model, args.precision),
         )
     ]
 
@@ -68,9 +74,7 @@ def main() -> None:
         return replies
 
     fitting, seconds, missed, apart = [], [], [], []
-    for category, members in read_examples(args.labels).items():
-        if args.categories and category.name not in args.categories:
-            continue
+    for category, members in chosen_examples(args).items():
         members, labels = shuffled(members), Path(scratch.name) / "supports.json"
         write_labels(as_labels({category: members[: args.shots]}), labels)
         fitting.append([spent for spent, _ in ask(supports=str(labels))])
@@ -95,4 +99,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[2]) if sys.argv[1:2] == ["--serve"] else main()
+    serve(*sys.argv[2:]) if sys.argv[1:2] == ["--serve"] else main()

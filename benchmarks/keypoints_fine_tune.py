@@ -7,6 +7,7 @@ import tempfile
 
 import numpy as np
 from keypoints_common import (
+    chosen_examples,
     errors,
     parser,
     pck,
@@ -18,7 +19,6 @@ from keypoints_common import (
 
 from posekit import KeypointPredictor
 from posekit.gencape.recipe import GenCapeRecipe
-from posekit.gencape.supports.examples import read_examples
 from posekit.gencape.training.train import train_gencape
 from posekit.runtime.device import pick_device
 from posekit.runtime.recipes import load_recipe
@@ -38,9 +38,7 @@ def main() -> None:
         precision=args.precision,
     )
     print_row("Category", "Model", "PCK@0.2", "PCK@0.05", "NME")
-    for category, members in read_examples(args.labels).items():
-        if args.categories and category.name not in args.categories:
-            continue
+    for category, members in chosen_examples(args).items():
         members = shuffled(members)
         own, others = members[:30], members[30:]
         with tempfile.TemporaryDirectory() as run:
@@ -51,7 +49,7 @@ def main() -> None:
                 device=pick_device(),
                 cache=args.cache,
             )
-            for name, model in (("default", "default"), ("fine-tuned", run)):
+            for name, model in ((args.model, args.model), ("fine-tuned", run)):
                 predictor = KeypointPredictor.from_pretrained(
                     model, cache=args.cache, precision=args.precision
                 )

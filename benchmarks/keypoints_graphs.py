@@ -1,77 +1,121 @@
-"""gencape-dino with a learned graph, a uniform one and none, over several seeds."""
+"""The default model's head with a learned graph, a uniform one and none.
+
+Each is trained from nothing on the default model's data, and with its fine stage, for
+each of several seeds. All are scored at 1 shot on the same queries, whole and masked.
+"""
 
 import tempfile
-from functools import partial
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 
+import numpy as np
+import torch
 from keypoints_common import parser, print_row
+from keypoints_weights import licensed
 
 from posekit.gencape.engine import Engine
-from posekit.gencape.evaluation.evaluate import EpisodeProtocol, evaluate
-from posekit.gencape.evaluation.scoring import mean_and_spread
-from posekit.gencape.pretrained import load_model
-from posekit.gencape.recipe import GenCapeRecipe
-from posekit.gencape.supports.examples import read_examples
-from posekit.gencape.training.train import train_gencape
-from posekit.runtime.device import pick_device
-from posekit.runtime.recipes import load_recipe
+from posekit.gencape.evaluation.episodes import QUERIES, draw_episodes
+from posekit.gencape.evaluation.predictions import masked
+from posekit.gencape.evaluation.scoring import mean_and_spread, score_answers
+from posekit.gencape.model import GenCape
+from posekit.gencape.pretrained import load_engine
+from posekit.gencape.supports.answers import predict
+from posekit.gencape.supports.examples import Example, Examples, read_examples
+from posekit.gencape.supports.features import SupportFeatures
+from posekit.gencape.supports.support_set import SupportSet
+from posekit.gencape.training.pairs import Pairs
+from posekit.gencape.training.refined import RefinedTask, Seeds
+from posekit.gencape.training.train import start_from_default
+from posekit.gencape.types import Query
 from posekit.runtime.runs import Run
+from posekit.runtime.training.loop import train
+
+GRAPHS, MASKS = ("learned", "uniform", "none"), (0.0, 0.25, 0.5)
+
+
+class Unvalidated(RefinedTask):
+    def validate(self, step: int) -> dict[str, float]:
+        return {}
+
+
+class Exam:
+    """Episodes whose fits and features serve every head: no trained part makes them."""
+
+    def __init__(self, engine: Engine, examples: Examples, episodes: int) -> None:
+        self.episodes, features = draw_episodes(examples, 1, episodes, QUERIES), {}
+        for category in examples:
+            features[category] = SupportFeatures(engine, gram_megabytes=0)
+        self.sets = [
+            SupportSet(engine, e.category, e.supports, features=features[e.category])
+            for e in self.episodes
+        ]
+
+        @cache
+        def query(example: Example, mask: float) -> Query:
+            pixels = engine.crop(example.load(), example.crop)
+            masked(pixels, mask, abs(example.instance.id or 0))
+            (own,) = engine.features([pixels])
+            return Query(example.crop, own, None, example.extent)
+
+        self.query = query
+
+    def score(self, engine: Engine, mask: float) -> dict:
+        answers = []
+        for episode, supports in zip(self.episodes, self.sets, strict=True):
+            supports.engine = engine
+            found = predict([(supports, self.query(q, mask)) for q in episode.queries])
+            answers.append((episode, np.stack([own.points for own in found])))
+        return score_answers(answers)
+
+
+def trained(default: Engine, pairs: Pairs, **changes: object) -> Engine:
+    recipe = replace(default.recipe, detail_steps=0, **changes)
+    torch.manual_seed(recipe.seed)
+    model = GenCape(recipe, default.model.backbone)
+    start_from_default(model)
+    engine = Engine(model, default.device)
+    with tempfile.TemporaryDirectory() as folder:
+        task, config = Unvalidated(engine, [], pairs), {"model": "gencape"}
+        train(task, Seeds(), recipe, Run(folder), config, device=engine.device)
+    model.eval()
+    return engine
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument(
-        "--test", type=Path, required=True, help="Labels to report on."
-    )
-    options.add_argument("--steps", type=int, default=400)
-    options.add_argument("--episodes", type=int, default=20)
+    options.add_argument("more", type=Path, help="The rest of the training labels.")
+    options.add_argument("--test", type=Path, required=True, help="To report on.")
+    options.add_argument("--steps", type=int, default=500)
+    options.add_argument("--episodes", type=int, default=10)
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
-    train, test, device = (
-        read_examples(args.labels),
-        read_examples(args.test),
-        pick_device(),
-    )
+    default = load_engine(args.model, cache=args.cache, precision=args.precision)
+    exam = Exam(default, read_examples(args.test, benchmark=True), args.episodes)
+    results = defaultdict(list)
+    for mask in MASKS:
+        results["The default model", mask].append(exam.score(default, mask))
+    pairs = Pairs(default, licensed([args.labels, args.more]))
+    pairs.make = cache(pairs.make)  # A seed's three trainings see the same pairs.
+    for seed in range(args.seeds):
+        pairs.make.cache_clear()
+        for graph in GRAPHS:
+            engine = trained(default, pairs, graph=graph, seed=seed, steps=args.steps)
+            for mask in MASKS:
+                results[graph, mask].append(exam.score(engine, mask))
+            print(f"Seed {seed}, {graph}:", results[graph, mask][-1]["pck"], flush=True)
 
-    def score(model: str | Path) -> dict:
-        engine = partial(
-            Engine,
-            load_model(model),
-            device,
-            cache=args.cache,
-            precision=args.precision,
+    columns = list(product(MASKS, ("0.2", "0.05")))
+    print_row("Graph", *(f"Mask {mask}, PCK@{key}" for mask, key in columns))
+    for name in ("The default model", *GRAPHS):
+        means = {mask: mean_and_spread(results[name, mask]) for mask in MASKS}
+        cells = (
+            f"{means[mask]['pck'][key]:.2f} ± {means[mask]['std']['pck'][key]:.2f}"
+            for mask, key in columns
         )
-        return evaluate(test, EpisodeProtocol(episodes=args.episodes), engine)
-
-    def report(name: str, results: list[dict]) -> None:
-        mean = mean_and_spread(results)
-        print_row(
-            name,
-            *(
-                f"{mean['pck'][t]:.2f} ± {mean['std']['pck'][t]:.2f}"
-                for t in ("0.2", "0.05")
-            ),
-        )
-
-    print_row("Graph", "PCK@0.2", "PCK@0.05")
-    report("The default model", [score("default")])
-    for graph in ("learned", "uniform", "none"):
-        results = []
-        for seed in range(args.seeds):
-            settings = {
-                "graph": graph,
-                "seed": seed,
-                "steps": args.steps,
-                "val_episodes": 1,
-                "precision": args.precision,
-            }
-            recipe = load_recipe(GenCapeRecipe, "gencape-dino", **settings)
-            with tempfile.TemporaryDirectory() as folder:
-                run = Run(folder)
-                train_gencape(recipe, train, run, device=device, cache=args.cache)
-                # The last weights, or validation could hide a graph that does harm.
-                results.append(score(run.last_path))
-        report(graph, results)
+        print_row(name, *cells)
 
 
 if __name__ == "__main__":

@@ -5,23 +5,24 @@ was used to tune the search; the second is held out. A find counts when its keyp
 lie, on average, within 0.2 of the box of an instance that no better find has taken.
 """
 
-from keypoints_common import errors, parser, print_row, shuffled, use_supports
-
-from posekit import KeypointPredictor
-from posekit.gencape.supports.examples import read_examples
+from keypoints_common import (
+    chosen_examples,
+    errors,
+    load_predictor,
+    parser,
+    print_row,
+    shuffled,
+    use_supports,
+)
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--half", choices=["tuning", "held-out"], default="held-out")
     args = options.parse_args()
-    predictor = KeypointPredictor.from_pretrained(
-        cache=args.cache, precision=args.precision
-    )
+    predictor = load_predictor(args)
     print_row("Category", "Images", "Instances", "Recall", "Precision")
-    for category, members in read_examples(args.labels).items():
-        if args.categories and category.name not in args.categories:
-            continue
+    for category, members in chosen_examples(args).items():
         members = shuffled(members)
         images = list(dict.fromkeys(example.image for example in members))
         use_supports(predictor, category, members[:5])

@@ -4,13 +4,12 @@ A seeded sample of each category gives every ordered pair as a 1-shot episode, a
 some 5-shot episodes. Turned and mirrored views are off, which spares most encoding.
 """
 
-from keypoints_common import parser, print_row, shuffled
+from keypoints_common import chosen_examples, parser, print_row, shuffled
 
 from posekit.gencape.evaluation.episodes import Episode
 from posekit.gencape.evaluation.predictions import EpisodePredictions
 from posekit.gencape.evaluation.scoring import score_answers
 from posekit.gencape.pretrained import load_engine
-from posekit.gencape.supports.examples import read_examples
 
 
 def main() -> None:
@@ -18,19 +17,17 @@ def main() -> None:
     options.add_argument("--instances", type=int, default=24, help="Per category.")
     args = options.parse_args()
     episodes = []
-    for category, members in read_examples(args.labels).items():
-        if not args.categories or category.name in args.categories:
-            few = shuffled(members)[: args.instances]
-            sets = [[shot] for shot in few] + [shuffled(few, n)[:5] for n in range(8)]
-            episodes += [
-                Episode(
-                    category, tuple(own), tuple(q for q in few if q not in own), True
-                )
-                for own in sets
-            ]
+    for category, members in chosen_examples(args).items():
+        few = shuffled(members)[: args.instances]
+        sets = [[shot] for shot in few] + [shuffled(few, n)[:5] for n in range(8)]
+        episodes += [
+            Episode(category, tuple(own), tuple(q for q in few if q not in own), True)
+            for own in sets
+        ]
     print_row("Precision", "Shots", "Pairs", "PCK@0.2", "PCK@0.05", "PCK@0.02")
-    for precision in (args.precision, "int8"):
+    for precision in ("fp32", "int8"):
         engine = load_engine(
+            args.model,
             rotations=1,
             mirror=False,
             device="cpu",

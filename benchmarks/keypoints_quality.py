@@ -7,14 +7,20 @@ Turned and mirrored views are off, which spares four fifths of the encoding.
 import time
 
 import numpy as np
-from keypoints_common import parser, print_row, shuffled, use_supports, with_box
+from keypoints_common import (
+    chosen_examples,
+    load_predictor,
+    parser,
+    print_row,
+    shuffled,
+    use_supports,
+    with_box,
+)
 
-from posekit import KeypointPredictor
 from posekit.gencape.evaluation.episodes import Episode
 from posekit.gencape.evaluation.predictions import EpisodePredictions
 from posekit.gencape.evaluation.scoring import score_answers
 from posekit.gencape.recipe import QUALITIES
-from posekit.gencape.supports.examples import read_examples
 from posekit.runtime.device import describe_hardware
 
 
@@ -23,22 +29,14 @@ def main() -> None:
     options.add_argument("--instances", type=int, default=8, help="Per category.")
     args = options.parse_args()
     episodes = []
-    for category, members in read_examples(args.labels).items():
-        if not args.categories or category.name in args.categories:
-            few = shuffled(members)[: args.instances]
-            episodes += [
-                Episode(category, (s,), tuple(q for q in few if q is not s))
-                for s in few
-            ]
+    for category, members in chosen_examples(args).items():
+        few = shuffled(members)[: args.instances]
+        episodes += [
+            Episode(category, (s,), tuple(q for q in few if q is not s)) for s in few
+        ]
     print_row("Quality", "PCK@0.2", "PCK@0.05", "Seconds a query", "Hardware")
     for quality in QUALITIES:
-        predictor = KeypointPredictor.from_pretrained(
-            quality=quality,
-            rotations=1,
-            mirror=False,
-            cache=args.cache,
-            precision=args.precision,
-        )
+        predictor = load_predictor(args, quality=quality, rotations=1, mirror=False)
         engine = predictor.engine
         pck = score_answers(EpisodePredictions(engine)(episodes))["pck"]
         shot, query = episodes[0].supports[0], episodes[0].queries[0]

@@ -12,7 +12,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 from keypoints_common import (
+    chosen_examples,
     errors,
+    load_predictor,
     parser,
     pck,
     print_row,
@@ -21,8 +23,7 @@ from keypoints_common import (
     with_box,
 )
 
-from posekit import KeypointPredictor
-from posekit.gencape.supports.examples import Example, read_examples
+from posekit.gencape.supports.examples import Example
 from posekit.media.finder import list_images
 from posekit.media.images import read_image
 
@@ -67,14 +68,10 @@ def main() -> None:
         "--empty", type=int, default=6, help="Frames without the object."
     )
     args = options.parse_args()
-    predictor = KeypointPredictor.from_pretrained(
-        cache=args.cache, precision=args.precision
-    )
+    predictor = load_predictor(args)
     rows = []
     print_row("Category", "Boxes", "No boxes", "Cluttered", "False finds, %")
-    for category, members in read_examples(args.labels).items():
-        if args.categories and category.name not in args.categories:
-            continue
+    for category, members in chosen_examples(args).items():
         members = shuffled(members)
         shots = members[:5]
         use_supports(predictor, category, shots)

@@ -6,7 +6,9 @@ which is scored with boxes.
 
 import numpy as np
 from keypoints_common import (
+    chosen_examples,
     errors,
+    load_predictor,
     parser,
     pck,
     print_row,
@@ -15,8 +17,6 @@ from keypoints_common import (
     with_box,
 )
 
-from posekit import KeypointPredictor
-from posekit.gencape.supports.examples import read_examples
 from posekit.labelling.suggest import suggest
 from posekit.media.inputs import list_inputs
 
@@ -28,14 +28,10 @@ def main() -> None:
     options.add_argument("--test", type=int, default=25)
     options.add_argument("--seeds", type=int, default=5)
     args = options.parse_args()
-    predictor = KeypointPredictor.from_pretrained(
-        cache=args.cache, precision=args.precision
-    )
+    predictor = load_predictor(args)
     rows = []
     print_row("Category", "Random @0.2", "Random @0.05", "Picked @0.2", "Picked @0.05")
-    for category, members in read_examples(args.labels).items():
-        if args.categories and category.name not in args.categories:
-            continue
+    for category, members in chosen_examples(args).items():
         by_path = {str(e.finder.path(e.image)): e for e in shuffled(members)}
         paths, own = list(by_path)[: args.pool + args.test], []
         for seed in range(args.seeds):

@@ -50,6 +50,8 @@ def main() -> None:
         bones = skeleton_matrix(category)[pairs] > 0
         rows.append([scores(own[pairs], bones) for own in (nearness, *edges.mean(0))])
         changes.append(edges.std(axis=0)[:, pairs].mean() / edges[..., pairs].mean())
+    if not rows:
+        raise SystemExit(f"No category of {args.labels} has a skeleton.")
     print_row(f"{len(rows)} categories", "AUROC", "Bones among the strongest, %")
     for layer, (area, found) in enumerate(np.mean(rows, axis=0)):
         print_row(f"Layer {layer}" if layer else "Nearness", f"{area:.3f}", 100 * found)

@@ -17,7 +17,7 @@ commands = typer.Typer()
 @commands.command(
     "adjacency",
     epilog="Example: posekit visualize adjacency cat.jpg --support labels.json "
-    "--model runs/mine --out graph.png",
+    "--out graph.png",
 )
 def adjacency(
     queries: Annotated[list[Path], Argument(help="Images; each makes a row.")],

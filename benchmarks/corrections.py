@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("job", type=Path, help="A folder with images/ and truth.json.")
     parser.add_argument("--pictures", type=int, default=20)
     parser.add_argument("--in-order", action="store_true", help="Not most useful next.")
+    parser.add_argument("--model", default="default", help="As for the commands.")
     args = parser.parse_args()
     labels = read_labels(args.job / "truth.json")
     truths = {Path(entry.file_name).name: i for entry, i in labels.instances()}
@@ -57,7 +58,7 @@ def main() -> None:
         ) as opened,
     ):
         project = opened.project
-        guesser = Guesser(KeypointPredictor.from_pretrained(), project)
+        guesser = Guesser(KeypointPredictor.from_pretrained(args.model), project)
         chooser = Chooser(len(project.pictures))
         # The page does this while the first picture is being clicked.
         while not args.in_order and chooser.compare_one(guesser.embed):

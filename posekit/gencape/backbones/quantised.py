@@ -21,6 +21,8 @@ _FUSED = "com.microsoft"  # ONNX Runtime's own operators
 # Seven bits, since without VNNI a processor's sums of 8-bit products overflow.
 _LARGEST_WEIGHT = 63
 _NARROWEST_WORTH_IT = 256
+# In DINOv2-B, a few of an MLP's activations dwarf the rest, which 8 bits would erase.
+_WIDEST_WITHOUT_OUTLIERS = 384
 _MARGIN = 0.1  # The share of a crop, on each side, that lies outside its box.
 
 
@@ -131,8 +133,14 @@ class _Graph:
         x = self.node("LayerNormalization", x, norm.weight / shared, epsilon=norm.eps)
         return self.linear(x, weight * shared, bias)
 
-    def residual(self, x: str, branch: str, layer: nn.Linear, gain: Tensor) -> str:
-        added = self.linear(branch, layer.weight * gain[:, None], layer.bias * gain)
+    def residual(
+        self, x: str, branch: str, layer: nn.Linear, gain: Tensor, exact: bool = False
+    ) -> str:
+        weight, bias = layer.weight * gain[:, None], layer.bias * gain
+        if exact:
+            added = self.node("Add", self.node("MatMul", branch, weight.T), bias)
+        else:
+            added = self.linear(branch, weight, bias)
         return self.node("Add", x, added)
 
     def _constant(self, tensor: Tensor) -> str:
@@ -150,6 +158,7 @@ def _graph(backbone: DinoBackbone) -> bytes:
 
     config, graph = backbone.net.config, _Graph()
     D, states = config.hidden_size, ["x"]
+    exact = D > _WIDEST_WITHOUT_OUTLIERS
     for block in backbone.net.encoder.layer:
         x = states[-1]
         *qkv, out = (m for m in block.attention.modules() if isinstance(m, nn.Linear))
@@ -166,7 +175,7 @@ def _graph(backbone: DinoBackbone) -> bytes:
         wide = graph.normed_linear(x, block.norm2, block.mlp.fc1)
         wide = graph.node("Gelu", wide, domain=_FUSED)
         states.append(
-            graph.residual(x, wide, block.mlp.fc2, block.layer_scale2.lambda1)
+            graph.residual(x, wide, block.mlp.fc2, block.layer_scale2.lambda1, exact)
         )
     kept = [graph.node("Identity", states[depth]) for depth in backbone.depths]
     given, *outputs = (

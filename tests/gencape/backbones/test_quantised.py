@@ -39,6 +39,18 @@ def test_its_tokens_are_those_of_the_plain_backbone(kind):
     assert torch.cosine_similarity(own, backbone(pixels), dim=-1).min() > 0.995
 
 
+def test_a_wide_backbone_survives_a_huge_activation():
+    config = {"hidden_size": 416, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    backbone = empty_backbone({"model_type": "dinov2", **config}, default_recipe())
+    mlp = backbone.requires_grad_(False).eval().net.encoder.layer[0].mlp
+    mlp.fc1.bias[0], mlp.fc2.weight[:, 0] = 1000, 0
+    mlp.fc2.weight *= 10
+    pixels = torch.randint(1, 256, (1, 56, 56, 3), dtype=torch.uint8)
+    own = quantised.QuantisedDino(backbone)(pixels, centred=False)
+    assert torch.cosine_similarity(own, backbone(pixels), dim=-1).min() > 0.99
+
+
 def test_only_the_margin_and_the_black_share_tokens():
     pixels = torch.full((336, 336, 3), 9, dtype=torch.uint8)
     cells = torch.arange(576).view(24, 24)

@@ -87,8 +87,10 @@ def test_a_job_gives_the_same_points_whatever_its_files_are_called(
         command = ["predict", tmp_path / name, "--support", support, "--out", out]
         outcome = posekit(*command, *quick, "--rotations", 1, "--no-search", *options)
         assert outcome.code == 0, outcome.err
-        return [own["keypoints"] for own in json.loads(out.read_text())["annotations"]]
+        found = json.loads(out.read_text())["annotations"]
+        return np.array([own["keypoints"] for own in found])
 
     learnt = job("forwards", folder[0])
-    assert job("backwards", folder[0][::-1]) == learnt[::-1]
-    assert job("plain", folder[0], "--no-learn") != learnt
+    # A picture's place in its batch changes how sums are rounded.
+    assert np.abs(job("backwards", folder[0][::-1]) - learnt[::-1]).max() < 1e-3
+    assert np.abs(job("plain", folder[0], "--no-learn") - learnt).max() > 0.1

@@ -14,9 +14,10 @@ from posekit.gencape.backbones.cache import FeatureCache
 from posekit.gencape.backbones.models import DinoBackbone
 from posekit.gencape.backbones.quantised import QuantisedDino, can_quantise, is_quicker
 from posekit.gencape.model import GenCape
+from posekit.gencape.ridge.layout import reflect_layout
 from posekit.gencape.supports.examples import Example
 from posekit.gencape.supports.mirrors import Mirror
-from posekit.gencape.supports.views import View, plan_views
+from posekit.gencape.supports.views import View, plan_views, reflections
 from posekit.gencape.types import Features, Prediction, Query, Support, Surround
 from posekit.poses import Category
 from posekit.poses.crop import Crop
@@ -133,7 +134,7 @@ class Engine:
             if self.recipe.mirror
             else None
         )
-        return plan_views(
+        views = plan_views(
             shots,
             labelled,
             rotations=self.recipe.rotations,
@@ -143,6 +144,9 @@ class Engine:
             mirror_penalty=mirror.penalty if mirror else None,
             eighths=self.model.head.refined and self.recipe.rotations >= 4,
         )
+        if self.model.head.refined and not self.recipe.mirror:
+            views += reflections(views[0], self.model.head.anchors)
+        return views
 
     @torch.no_grad()
     def fit(
@@ -161,6 +165,8 @@ class Engine:
             )
             with autocast(self.device, torch.float32):
                 filters = self.model.head.fit(features(view), points, labelled)
+            if view.reflected:
+                filters = reflect_layout(filters)
             shape, view_penalty = (
                 self._tensor(view.shape),
                 self._tensor(view.view_penalty),

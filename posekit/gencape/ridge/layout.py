@@ -28,6 +28,15 @@ def fit_layout(points: Tensor, labelled: Tensor) -> Tensor:
     return torch.cat([place, modes.flatten(1)], dim=-1)
 
 
+def reflect_layout(rows: Tensor) -> Tensor:
+    """Rows (K, C) that end in a layout, with that layout's left and right swapped."""
+    rows = rows.clone()
+    layout = rows[:, -LAYOUT_CHANNELS:]
+    layout[:, 0] = 1 - layout[:, 0]
+    layout[:, 2 : 2 + _MODES] *= -1
+    return rows
+
+
 class Layout(NamedTuple):
     place: Tensor  # (..., K, 2) the plain mean, which `--model copy` answers
     modes: Tensor  # (..., K, 2, R)

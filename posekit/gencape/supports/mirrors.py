@@ -88,11 +88,19 @@ def choose_mirror(
     if alike >= _ALIKE and found.misfit <= most:
         return Mirror(tuple(found.partners.tolist()), _SAFE)
     # If the sides look alike after all, this view would match with them swapped.
-    across = to_real((shape[found.partners] - shape)[new])
-    side_by_side = np.square(across).sum(axis=0) @ (1, -3) > 0
+    side_by_side = _lie_across((shape[found.partners] - shape)[new])
     if alike >= _SUSPECT or (side_by_side and found.misfit <= _SYMMETRIC):
         return by_name._replace(penalty=_DOUBTFUL)
     return by_name
+
+
+def is_symmetric(shape: np.ndarray) -> bool:
+    """Whether points (K,) are nearly the same on the left as on the right."""
+    if len(shape) < _FEWEST_POINTS:
+        return True
+    any_pair = np.ones((len(shape),) * 2, dtype=bool)
+    found = _find_symmetry(shape, any_pair.astype(float), any_pair)
+    return found.misfit <= _SYMMETRIC and _lie_across(shape[found.partners] - shape)
 
 
 def mirror_likeness(
@@ -118,6 +126,11 @@ def mirror_likeness(
     answers = answers / labelled.sum(dim=0).clamp(min=1)
     own = answers.diagonal().clamp(min=1e-3)
     return ((answers + answers.T) / (own[:, None] + own)).clamp(0, 1).cpu().numpy()
+
+
+def _lie_across(steps: np.ndarray) -> bool:
+    """Whether the steps (K,) from points to their partners are mostly horizontal."""
+    return bool(np.square(to_real(steps)).sum(axis=0) @ (1, -3) > 0)
 
 
 def _find_symmetry(

@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from posekit.gencape.supports.examples import Example
+from posekit.gencape.supports.mirrors import is_symmetric
 from posekit.gencape.supports.turns import EIGHTH, turned
 from posekit.poses.crop import Crop
-from posekit.poses.similarity import fit_similarity, to_real
+from posekit.poses.similarity import fit_similarity, to_complex, to_real
 
 _TURN_PENALTY = 0.08
+_REFLECTION_PENALTY = 0.01
 _SMALLEST_ANCHOR_GRID = 0.2
 
 
@@ -28,6 +30,7 @@ class View:
     labelled: np.ndarray  # (S, K)
     shape: np.ndarray  # (K, 2) the mean of the shots
     view_penalty: float
+    reflected: bool = False  # The shape is mirrored, but not the crops or their points.
 
 
 def plan_views(
@@ -67,6 +70,20 @@ def plan_views(
     if flip is not None and (mirror_penalty is not None or not any(turns)):
         views.append(builder.view(headings.tolist(), ~mirrored, mirror_penalty or 0.0))
     return views
+
+
+def reflections(view: View, anchors: int) -> list[View]:
+    """What lets an object face the other way when no support may be mirrored.
+
+    A symmetric one gets no such view, which would only swap its sides.
+    """
+    known = view.labelled[:, anchors:].any(axis=0)
+    if is_symmetric(to_complex(view.shape[anchors:][known])):
+        return []
+    shape = view.shape * (-1, 1) + (1, 0)
+    return [
+        replace(view, shape=shape, view_penalty=_REFLECTION_PENALTY, reflected=True)
+    ]
 
 
 def mean_shape(

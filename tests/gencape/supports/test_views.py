@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from posekit.gencape.pretrained import load_engine
+from posekit.gencape.ridge.layout import LAYOUT_CHANNELS, Layout
 from posekit.gencape.supports.examples import Example
-from posekit.gencape.supports.views import plan_views
-from posekit.poses import ImageEntry, Instance
+from posekit.gencape.supports.views import plan_views, reflections
+from posekit.poses import Category, ImageEntry, Instance
 
 ARROW = np.array([[50, 10], [30, 60], [70, 60], [50, 90]])  # Tip, left, right, tail.
 
@@ -61,3 +63,39 @@ def test_turned_supports_are_aligned_to_an_eighth_of_a_circle():
     for own in first.points[1:]:
         tip_to_tail = own[3] - own[0]
         assert tip_to_tail / np.linalg.norm(tip_to_tail) == pytest.approx([0, 1])
+
+
+HEAD, BACK = [[12, 20], [10, 32], [24, 14]], [[32, 35], [60, 33], [88, 35]]
+SIDE_VIEW = np.array([*HEAD, *BACK, [34, 62], [34, 88], [80, 88]])
+
+
+def test_a_symmetric_shape_is_not_reflected():
+    assert reflections(views_of(ARROW)[0], 0) == []
+
+
+def test_a_side_view_is_reflected_without_mirroring_its_crop():
+    (view,) = views_of(SIDE_VIEW, labelled=[[True] * 9], anchors=4)
+    (other,) = reflections(view, 4)
+    assert other.crops == view.crops and np.array_equal(other.points, view.points)
+    assert other.shape[4] == pytest.approx([0.88, 0.2])
+
+
+def test_without_mirrors_the_default_model_still_expects_either_way(tiny_dino):
+    engine = load_engine(
+        "default", backbone=str(tiny_dino), rotations=1, mirror=False, device="cpu"
+    )
+    category = Category(1, "cow", tuple("abcdefghi"))
+    shots = [
+        Example(ImageEntry(1), Instance(own, [2] * 9), (10, 10, 80, 80), None)
+        for own in (SIDE_VIEW + np.array([2, 1]), SIDE_VIEW - np.array([2, 1]))
+    ]
+    seen = engine.features([np.zeros((336, 336, 3), np.uint8)] * 2)
+    fitted = engine.fit(category, engine.plan(category, shots), lambda _: seen)
+    layout = Layout.unpack(
+        fitted.filters[..., -LAYOUT_CHANNELS:], fitted.shape, fitted.valid.float()
+    )
+    assert layout.place[:, -9].numpy() == pytest.approx(
+        np.array([[0.12, 0.2], [0.88, 0.2]]), abs=1e-5
+    )
+    x, y = layout.modes[:, -9, :, 0].T
+    assert (x / y).tolist() == pytest.approx([2, -2], abs=1e-2)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from posekit.gencape.predictor import KeypointPredictor
     from posekit.tracking.tracker import Tracker
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = ["KeypointPredictor", "PoseGenerator", "PosekitError", "Tracker"]
 
 # These import torch, which takes seconds; most commands need none of them.

@@ -80,7 +80,8 @@ def plan_keypoints(number: str, job: KeypointJob, format: str = "text") -> Plan:
         for variant in table.variants:
             for split in job.splits or table.splits:
                 study = Path(base).stem + variant.suffix
-                name = run_name(study, f"split{split}", table.shots, synthetic)
+                part = f"split{split}" if split.isdigit() else split
+                name = run_name(study, part, table.shots, synthetic)
                 folder = job.out / (name + f"-{job.steps}steps" * bool(job.steps))
                 if folder not in runs:
                     train, test = (read(job.data, split, p) for p in ("train", "test"))

@@ -117,8 +117,9 @@ def adjacency(
     names = [category] if category else []
     chosen = draw.choose(data, images, names, one=True) if data else []
 
-    from posekit.gencape.explain import explain, explain_episode, require_learned_graph
+    from posekit.gencape.explain import explain_episode, require_learned_graph
     from posekit.gencape.predictor import KeypointPredictor
+    from posekit.gencape.qualitative import explain
 
     predictor = KeypointPredictor.from_pretrained(
         model, backbone=backbone, device=device

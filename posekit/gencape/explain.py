@@ -1,7 +1,6 @@
 """The graphs that a trained model infers for a query."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,14 +9,11 @@ from posekit.errors import PosekitError
 from posekit.gencape.added import ADDED
 from posekit.gencape.engine import FewShotEngine
 from posekit.gencape.evaluation.episodes import Episode
-from posekit.gencape.predictor import KeypointPredictor
 from posekit.gencape.queries import cut_box, encode_boxes
 from posekit.gencape.supports.inference import match, match_augmented, predict
 from posekit.gencape.supports.support_set import SupportSet
 from posekit.gencape.types import Support
-from posekit.media.images import read_image
 from posekit.poses import Instance
-from posekit.poses.predictor import region_of
 from posekit.supports.examples import Example
 from posekit.viz.explanation import Explanation, LabelledPicture
 
@@ -32,44 +28,22 @@ def require_learned_graph(engine: FewShotEngine) -> None:
         )
 
 
-def explain(
-    predictor: KeypointPredictor,
-    path: Path,
-    *,
-    category: str | None = None,
-    search: bool = True,
-) -> Explanation:
-    """The graphs for the best instance in an image, or without a search all of it."""
-    pixels = read_image(path)
-    boxes = None if search else [region_of(pixels, None)]
-    kinds: list[int | str] = [c.id for c in predictor.categories]
-    found = [
-        instance
-        for kind in ([category] if category else kinds)
-        for instance in predictor.predict(pixels, boxes, category=kind, min_match=0)
-    ]
-    if not found:
-        raise PosekitError(f"Nothing like the supports is in {path}. Try --no-search.")
-    instance = max(found, key=lambda instance: instance.score or 0)
-    supports = predictor.support_set(instance.category_id)
-    return _explained(supports, LabelledPicture(path.name, pixels, instance))
-
-
 def explain_episode(engine: FewShotEngine, episode: Episode) -> list[Explanation]:
     """The graphs for each of its queries, in their true boxes."""
+    common = not episode.all_labels
     supports = SupportSet(
-        engine, episode.category, episode.supports, common_labels=True
+        engine, episode.category, episode.supports, common_labels=common
     )
     rows = []
     for query in episode.queries:
         name, pixels = query.image.file_name, query.load()
         (encoded,) = encode_boxes(engine, [cut_box(engine, pixels, query.box)])
         (found,) = predict([(supports, encoded)])
-        rows.append(_explained(supports, LabelledPicture(name, pixels, found)))
+        rows.append(explained(supports, LabelledPicture(name, pixels, found)))
     return rows
 
 
-def _explained(supports: SupportSet, query: LabelledPicture) -> Explanation:
+def explained(supports: SupportSet, query: LabelledPicture) -> Explanation:
     graphs = layer_graphs(supports, query.pixels, query.instance)
     return Explanation(supports.category, picture_of(supports.shots[0]), query, *graphs)
 

@@ -117,14 +117,6 @@ class KeypointPredictor:
             raise unknown_name("keypoint", name, names)
         for example in flatten(examples):
             example.finder.path(example.image)  # Refuse before the slow part.
-        bare = [category.name for category in examples if not category.skeleton]
-        if bare and self.engine.recipe.graph == "skeleton":
-            logger.warning(
-                "This model's graph is the skeleton, and '%s' has none, so each "
-                "keypoint is found without its neighbours.",
-                bare[0],
-                extra={"once": True},
-            )
         earlier = self._sets
         self._use(examples, flip_pairs)
         if not recalibrate:

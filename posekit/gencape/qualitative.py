@@ -1,7 +1,8 @@
-"""Choosing episodes of a dataset to picture, and each model's answers to them."""
+"""Choosing the episodes or the instance to picture, and the models' answers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,9 +12,13 @@ from posekit.gencape.evaluation.episodes import Episode, copy_coordinates
 from posekit.gencape.evaluation.predictions import EpisodePredictions
 from posekit.gencape.evaluation.protocol import EpisodeProtocol
 from posekit.gencape.evaluation.scoring import category_names, truth_of
-from posekit.gencape.explain import picture_of
+from posekit.gencape.explain import explained, picture_of
+from posekit.gencape.predictor import KeypointPredictor
+from posekit.media.images import read_image
+from posekit.poses.predictor import region_of
 from posekit.supports.examples import Examples
 from posekit.viz.episodes import Comparison
+from posekit.viz.explanation import Explanation, LabelledPicture
 
 
 def choose_episodes(
@@ -74,3 +79,26 @@ def compare(
         for episode in episodes
         for q, query in enumerate(episode.queries)
     ]
+
+
+def explain(
+    predictor: KeypointPredictor,
+    path: Path,
+    *,
+    category: str | None = None,
+    search: bool = True,
+) -> Explanation:
+    """The graphs for the best instance in an image, or without a search all of it."""
+    pixels = read_image(path)
+    boxes = None if search else [region_of(pixels, None)]
+    kinds: list[int | str] = [c.id for c in predictor.categories]
+    found = [
+        instance
+        for kind in ([category] if category else kinds)
+        for instance in predictor.predict(pixels, boxes, category=kind, min_match=0)
+    ]
+    if not found:
+        raise PosekitError(f"Nothing like the supports is in {path}. Try --no-search.")
+    instance = max(found, key=lambda instance: instance.score or 0)
+    supports = predictor.support_set(instance.category_id)
+    return explained(supports, LabelledPicture(path.name, pixels, instance))

@@ -9,6 +9,7 @@ from pydantic import Field
 from posekit.errors import PosekitError, unknown_name
 from posekit.gencape.added import ADDED, BUILT_IN
 from posekit.io.stored import Fields
+from posekit.poses import Category
 from posekit.runtime.cards import Card
 from posekit.runtime.recipes import build_recipe, require_at_least
 from posekit.runtime.runs import Run, RunConfig
@@ -50,6 +51,7 @@ class GenCapeRecipe(LoopSettings):
 
     heatmap_weight: float = 2.0
     kl: bool = True
+    free_bits: float = 0.0
     beta: float = 0.1
     gamma: float = 1e-3
 
@@ -78,7 +80,7 @@ class GenCapeRecipe(LoopSettings):
                 )
         require_at_least(self, 1, "shots", "layers", "latent_dim", "samples", "dim")
         require_at_least(self, 1, "support_sets", "grid", "query_pool")
-        require_at_least(self, 0, "detail_steps", "cache_gigabytes")
+        require_at_least(self, 0, "detail_steps", "cache_gigabytes", "free_bits")
         require_at_least(self, 28, "image_size")
         require_at_least(
             self, 0, "norm_eps", "heatmap_weight", "beta", "gamma", "val_episodes"
@@ -95,6 +97,18 @@ class GenCapeRecipe(LoopSettings):
         return sorted({self.shots, *self.other_shots})
 
 
+def require_skeleton(recipe: GenCapeRecipe, category: Category) -> None:
+    if (
+        recipe.graph == "skeleton"
+        and not category.skeleton
+        and category.num_keypoints > 1
+    ):
+        raise PosekitError(
+            f"This model's graph is the skeleton, and '{category.name}' has none. Add "
+            "one to its labels, or use a model with a learned graph."
+        )
+
+
 _DIGESTED_KEYS = """
     steps batch_size micro_batch_size learning_rate weight_decay warmup_steps schedule
     clip_norm precision seed workers cuda_graphs log_every validate_every
@@ -108,7 +122,8 @@ _DIGESTED_KEYS = """
 
 def digested_text(recipe: GenCapeRecipe) -> str:
     """What fingerprints hold of a recipe. Any change voids unfinished jobs."""
-    keys = [*_DIGESTED_KEYS.split(), *["options"] * bool(recipe.options)]
+    keys = _DIGESTED_KEYS.split()
+    keys += [key for key in ("options", "free_bits") if getattr(recipe, key)]
     values = (f"{key}={getattr(recipe, key)!r}" for key in keys)
     return f"GenCapeRecipe({', '.join(values)})"
 

@@ -15,7 +15,7 @@ from posekit.gencape.checkpoint import Checkpoint
 from posekit.gencape.engine import FewShotEngine
 from posekit.gencape.head_table import build_model, task_class
 from posekit.gencape.model import GenCape
-from posekit.gencape.recipe import GenCapeConfig, GenCapeRecipe
+from posekit.gencape.recipe import GenCapeConfig, GenCapeRecipe, require_skeleton
 from posekit.gencape.training.data import split_data
 from posekit.runtime import processes
 from posekit.runtime.recipes import build_recipe
@@ -63,12 +63,8 @@ def train_gencape(
         recipe = replace(recipe, val_episodes=100 if device.type == "cuda" else 2)
     kind = task_class(recipe)
     data = split_data(examples, val, recipe, kind.hold_out)
-    if recipe.graph == "skeleton" and not any(
-        category.skeleton for category in data.train
-    ):
-        raise PosekitError(
-            "graph=skeleton needs labels with a skeleton, and these have none."
-        )
+    for category in [*data.train, *(episode.category for episode in data.validation)]:
+        require_skeleton(recipe, category)
     if Path(recipe.backbone).is_dir():
         recipe = replace(recipe, backbone=str(Path(recipe.backbone).resolve()))
     backbone = start.backbone(recipe) if start else load_backbone(recipe)

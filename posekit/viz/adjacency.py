@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from posekit.io.output import Output
-from posekit.viz.explanation import Explanation
+from posekit.viz.explanation import Explanation, edge_figures
 from posekit.viz.figures import Edge, draw_picture, figure_to
 
 _MOST_NAMES = 70
+_NEAR_UNIFORM = 0.1  # of `edge_spread`. An untrained table has about 0.04.
 
 
 def strongest_edges(graph: np.ndarray, count: int) -> list[Edge]:
@@ -42,6 +43,9 @@ def write_figure(
             annotated = [(a, b, 0.6) for a, b in row.category.skeleton]
             count = edges or row.category.num_keypoints
             learned = strongest_edges(row.edges[-1], count)
+            title = f"Strongest in layer {layers}"
+            if edge_figures([row])["edge_spread"] < _NEAR_UNIFORM:
+                learned, title = [], "Near uniform: no edge stands out"
             draw_picture(axes[0], "Support", row.support, annotated)
             draw_picture(
                 axes[1],
@@ -50,7 +54,6 @@ def write_figure(
                 None,
             )
             _matrices(figure, axes[2 : 2 + layers], row)
-            title = f"Strongest in layer {layers}"
             draw_picture(axes[2 + layers], title, row.query, learned)
             if skeleton:
                 draw_picture(axes[-1], "Annotated skeleton", row.query, annotated)

@@ -34,6 +34,22 @@ class Explanation:
     edges: np.ndarray
 
 
+def edge_figures(rows: Sequence[Explanation]) -> dict[str, float]:
+    """How far the last layer's edges differ among themselves, and between queries.
+
+    Both are standard deviations, as shares of the mean edge. The rows share supports.
+    """
+    known = rows[0].query.instance.labelled
+    pairs = known & known[:, None] & ~np.eye(len(known), dtype=bool)
+    edges = np.array([row.edges[-1][pairs] for row in rows])  # (queries, pairs)
+    if not edges.any():
+        return {"edge_spread": 0.0, "edge_change": 0.0}
+    return {
+        "edge_spread": float(edges.std(axis=1).mean() / edges.mean()),
+        "edge_change": float(edges.std(axis=0).mean() / edges.mean()),
+    }
+
+
 class _Header(Stored):
     """The arrays that are not numbered. posekit only writes this format."""
 

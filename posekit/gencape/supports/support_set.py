@@ -14,6 +14,7 @@ from posekit.gencape.cache import FitCache
 from posekit.gencape.engine import FewShotEngine
 from posekit.gencape.heads.grid import squared_distances
 from posekit.gencape.heads.views import Shots, View
+from posekit.gencape.recipe import require_skeleton
 from posekit.gencape.supports.features import SupportFeatures
 from posekit.gencape.types import Features, Prediction, PseudoLabel, Query, Support
 from posekit.io.stored import digest
@@ -69,6 +70,7 @@ class SupportSet:
         fit_cache: FitCache | None = None,
         common_labels: bool = False,
     ) -> None:
+        require_skeleton(engine.recipe, category)
         self.engine, self.category, self.shots = engine, category, list(shots)
         names = set(category.keypoint_names)
         self._flip_pairs = [pair for pair in flip_pairs if names.issuperset(pair)]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from posekit.gencape.engine import FewShotEngine
 from posekit.gencape.evaluation.episodes import Episode
 from posekit.gencape.evaluation.predictions import EpisodePredictions
 from posekit.gencape.evaluation.scoring import score_predictions
+from posekit.gencape.explain import explain_episode
+from posekit.gencape.graph.structure_vae import PairwiseStructureVAE, StructureVAE
 from posekit.gencape.graph.trace import GraphTrace
 from posekit.gencape.heads.losses import vae_loss
 from posekit.gencape.model import GenCape
@@ -20,6 +23,9 @@ from posekit.runtime.runs import Run
 from posekit.runtime.training.checkpoints import Progress
 from posekit.runtime.training.task import Samples, Task
 from posekit.supports.examples import Examples
+from posekit.viz.explanation import edge_figures
+
+_PROBED_QUERIES = 4  # on which validation looks at the learned graph
 
 
 class GenCapeTask(Task):
@@ -74,13 +80,21 @@ class GenCapeTask(Task):
         mine = processes.shard(list(dict.fromkeys(e.category for e in self.validation)))
         episodes = [episode for episode in self.validation if episode.category in mine]
         result = score_predictions(EpisodePredictions(self.engine)(episodes))
-        return {
+        figures = {
             # PCK alone saturates on easy data, and NME alone rewards hedging.
             "score": result["mpck"] - 100 * result["nme"],
             "pck_0.2": result["pck"]["0.2"],
             "pck_0.05": result["pck"]["0.05"],
             "nme": result["nme"],
         }
+        if any(
+            isinstance(own, StructureVAE | PairwiseStructureVAE)
+            for own in self.model.modules()
+        ):
+            first = self.validation[0]
+            probe = replace(first, queries=first.queries[:_PROBED_QUERIES])
+            figures |= edge_figures(explain_episode(self.engine, probe))
+        return figures
 
     def weights(self) -> dict[str, Tensor]:
         return self.model.weights()

@@ -69,7 +69,7 @@ def predict(
     search: Search = True,
     min_match: MinMatch = None,
     flip_pairs: FlipPairs = None,
-    learn: Learn = True,
+    learn: Learn = False,
     check: Check = True,
     model: Model = "default",
     loading: shared.ModelOptions,

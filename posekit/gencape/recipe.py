@@ -63,6 +63,7 @@ class GenCapeRecipe(LoopSettings):
     holdout: float = 0.2
     val_episodes: int = 0
 
+    depth: bool = False
     from_default: bool = False
     detail_steps: int = 0
     query_pool: int = 40
@@ -123,7 +124,7 @@ _DIGESTED_KEYS = """
 def digested_text(recipe: GenCapeRecipe) -> str:
     """What fingerprints hold of a recipe. Any change voids unfinished jobs."""
     keys = _DIGESTED_KEYS.split()
-    keys += [key for key in ("options", "free_bits") if getattr(recipe, key)]
+    keys += [key for key in ("options", "free_bits", "depth") if getattr(recipe, key)]
     values = (f"{key}={getattr(recipe, key)!r}" for key in keys)
     return f"GenCapeRecipe({', '.join(values)})"
 
@@ -155,6 +156,7 @@ class GenCapeConfig(RunConfig):
         "query_pool": 40,
         "simulated": 0.0,
         "cache_gigabytes": 0.0,
+        "depth": False,
     }
 
     architecture: Fields = Field(default_factory=dict)

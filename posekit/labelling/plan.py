@@ -31,7 +31,7 @@ class JobSettings:
     start: int = 0
     end: int | None = None
     smooth: int = 0
-    learn: bool = True
+    learn: bool = False
 
     @property
     def search_options(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from time import monotonic
 
@@ -23,7 +23,11 @@ from posekit.labelling.known import KnownLabels
 from posekit.labelling.plan import JobPlan
 from posekit.labelling.postprocess import Prediction, postprocessed
 from posekit.labelling.rows import encode, job_key, picture_key
-from posekit.labelling.self_training import self_trained, will_self_train
+from posekit.labelling.self_training import (
+    FEWEST_PICTURES,
+    self_trained,
+    will_self_train,
+)
 from posekit.labelling.store import ResultStore, open_store
 from posekit.poses import ImageEntry, Instance, LabelSet
 from posekit.poses.predictor import Predictor, VideoPredictor
@@ -155,9 +159,12 @@ class _Job:
     def _first_keys(self) -> Iterator[tuple[str, str]]:
         """Each picture's key, and the one that it has in 0.2.0."""
         model = self.predictor
-        first = self._key_of(getattr(model, "first_fingerprint", model.fingerprint)())
-        for position, item in enumerate(self.items):
-            yield self._key(position), picture_key(first, item, item.entry.file_name)
+        fingerprint = getattr(model, "first_fingerprint", model.fingerprint)()
+        jobs = {self._key_of(fingerprint)}
+        if len(self.items) < FEWEST_PICTURES:  # Asked to learn, it could not have.
+            jobs.add(self._key_of(fingerprint, learns=True))
+        for job, (position, item) in product(jobs, enumerate(self.items)):
+            yield self._key(position), picture_key(job, item, item.entry.file_name)
 
     def _shares(self, store: ResultStore) -> list[list[Clip]]:
         """For each process, the clips that it has still to label."""

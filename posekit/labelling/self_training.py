@@ -59,10 +59,7 @@ def _learn(learner: Learner, plan: JobPlan) -> None:
         if len(pictures) < FEWEST_PICTURES:
             continue
         if not used:
-            logger.info(
-                "With so few supports, the model first learns from the pictures "
-                "themselves. --no-learn skips this."
-            )
+            logger.info("The model first learns from the pictures themselves.")
         used.update(picture.position for picture in pictures)
         kept += _teach(learner, plan, pictures, category)
     if used:

@@ -16,6 +16,8 @@ import torch
 from safetensors.torch import load_file
 
 from posekit import KeypointPredictor
+from posekit.gencape.recipe import SHIPPED
+from posekit.runtime.runs import Run
 
 EVALUATE = ["eval", "gencape", "--data", "cards/labels.json"]
 EVALUATE += ["--episodes", 2, "--queries", 2]
@@ -37,6 +39,9 @@ def test_a_model_keeps_its_answer_and_its_fingerprint(name, monkeypatch):
     for picture in Path("cards/images").iterdir():
         os.utime(picture, (1e9, 1e9))
     monkeypatch.setattr(Path, "resolve", lambda self, strict=False: self)
+    # That release's default weights stand for every run that was tuned from them.
+    for key, path in vars(Run(Path(__file__).with_name("default-0.2.0"))).items():
+        monkeypatch.setattr(SHIPPED, key, path)
     tiny = {} if Path(name).exists() else {"backbone": "backbone", "quality": "fast"}
     predictor = KeypointPredictor.from_pretrained(
         name, device="cpu", precision="fp32", **tiny
@@ -60,7 +65,12 @@ def test_an_interrupted_run_resumes_to_the_release_s_weights(posekit, name):
     outcome = posekit(*command, "--out", name, "--resume")
     assert "resuming from step 2" in outcome.out, outcome.err
     resumed = read(f"{name}/config.json")
-    config["recipe"] |= {"options": {}, "cache_gigabytes": 0}
+    config["recipe"] |= {
+        "options": {},
+        "cache_gigabytes": 0,
+        "free_bits": 0,
+        "depth": False,
+    }
     config["architecture"]["transformers_version"] = version("transformers")
     assert {key: resumed[key] for key in config} == config
 

@@ -2,10 +2,12 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 
 from posekit.io.output import Output
 from posekit.poses import Category, ImageEntry, Instance
-from posekit.viz.adjacency import strongest_edges
+from posekit.viz.adjacency import strongest_edges, write_figure
+from posekit.viz.explanation import Explanation, LabelledPicture, edge_figures
 from posekit.viz.overlay import colour, draw_instances
 from posekit.viz.report import write_report
 
@@ -55,6 +57,45 @@ def test_names_stay_text_in_the_report(tmp_path):
 def test_the_strongest_edges_leave_out_the_diagonal():
     graph = np.array([[9, 1, 0], [1, 9, 3], [0, 1, 9]], float)
     assert strongest_edges(graph, 3) == [(1, 2, 1.0), (0, 1, 0.5)]
+
+
+def explanation(*edges):
+    """Three keypoints with these edges between them, and one that is not labelled."""
+    matrix = np.full((4, 4), 0.9)
+    matrix[[0, 0, 1], [1, 2, 2]] = matrix[[1, 2, 2], [0, 0, 1]] = edges
+    found = Instance(
+        [[10, 10], [50, 10], [30, 50], [0, 0]], [2, 2, 2, 0], box=(0, 0, 60, 60)
+    )
+    picture = LabelledPicture("a.png", np.zeros((60, 60, 3), np.uint8), found)
+    return Explanation(
+        Category(1, "thing", tuple("abcd")),
+        picture,
+        picture,
+        matrix[None],
+        matrix[None],
+    )
+
+
+def test_edge_figures_tell_a_varied_graph_from_one_that_follows_the_query():
+    varied = edge_figures([explanation(0.2, 0.5, 0.8)] * 2)
+    assert varied == pytest.approx({"edge_spread": 0.06**0.5 / 0.5, "edge_change": 0})
+    following = edge_figures([explanation(*[0.4] * 3), explanation(*[0.6] * 3)])
+    assert following == pytest.approx({"edge_spread": 0, "edge_change": 0.2})
+
+
+@pytest.mark.parametrize(
+    ("edges", "drawn"), [((0.46, 0.5, 0.55), 0), ((0.1, 0.5, 0.9), 4)]
+)
+def test_a_near_uniform_graph_is_called_so_and_gets_no_edges(
+    monkeypatch, tmp_path, edges, drawn
+):
+    panels = []
+    monkeypatch.setattr(
+        "posekit.viz.adjacency.draw_picture", lambda *own: panels.append(own)
+    )
+    write_figure([explanation(*edges)], Output(tmp_path / "graph.png"))
+    _, title, _, lines = panels[-1]
+    assert (len(lines), "Near uniform" in title) == (drawn, not drawn)
 
 
 def test_marks_leave_most_of_a_small_animal_s_head_in_view():

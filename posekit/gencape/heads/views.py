@@ -43,6 +43,7 @@ class View:
     shape: np.ndarray  # (K, 2) the mean of the shots
     view_penalty: float
     reflected: bool = False  # The shape is mirrored, but not the crops or their points.
+    depth: np.ndarray | None = None  # (K,) a third coordinate for the shape
 
 
 def plan_views(

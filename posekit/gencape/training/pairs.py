@@ -5,6 +5,7 @@ turned and loosely cut, get look-alike neighbours, and meet supports with wrong 
 """
 
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 from posekit.gencape.engine import FewShotEngine
 from posekit.gencape.evaluation.predictions import masked
 from posekit.gencape.heads.grid import grid_size
-from posekit.gencape.heads.refined.head import OWN_CHANNELS
+from posekit.gencape.heads.refined.head import OWN_CHANNELS, RefinedHead
 from posekit.gencape.heads.ridge.steps import score_maps
 from posekit.gencape.heads.turns import turned
 from posekit.gencape.training.simulation import (
@@ -23,6 +24,7 @@ from posekit.gencape.training.simulation import (
     simulate,
     smooth_noise,
 )
+from posekit.gencape.training.solid_pairs import simulate_solid
 from posekit.gencape.training.supports import draw_sets, fit_sets
 from posekit.gencape.types import Features, Query, Support
 from posekit.poses import Category
@@ -32,6 +34,7 @@ from posekit.runtime.device import to_device, upload
 from posekit.supports.examples import Example, Examples
 
 _KEYPOINTS = 24  # Pairs are padded or cut to this many, so that they stack.
+_SOLID_SHARE = 0.7  # of the simulated pairs
 # How often a query is shown in each way.
 _SHOWINGS = {"plain": 0.4, "masked": 0.3, "turned": 0.15, "loose": 0.15}
 
@@ -60,8 +63,12 @@ class Pairs:
         pool = [own for own in self.queries[category] if own[0] not in shots]
         example, showings = pool[rng.integers(len(pool))]
         query = showings[rng.choice(list(_SHOWINGS), p=list(_SHOWINGS.values()))]
-        if rng.random() < self.engine.recipe.simulated:
-            pair = simulate(random_shape(rng), len(shots), len(query.tokens), rng)
+        recipe, sizes = self.engine.recipe, (len(shots), len(query.tokens))
+        draw = rng.random()
+        if recipe.depth and draw < _SOLID_SHARE * recipe.simulated:
+            pair = simulate_solid(cast(RefinedHead, self.engine.head), *sizes, rng)
+        elif draw < recipe.simulated:
+            pair = simulate(random_shape(rng), *sizes, rng)
         else:
             pair = self._real(self.fits[number], example, query)
         real = pair.high_res is not None

@@ -76,7 +76,8 @@ class RefinedTask(GenCapeTask):
         # It imports the training loop, which a prediction should not wait for.
         from posekit.gencape.training.fine_stage import train_high_res
 
-        start_from_default(model)
+        if not (resume and run.last_path.exists()):
+            start_from_default(model)
         if not model.recipe.detail_steps:
             return None
         if overwrite and processes.is_main():

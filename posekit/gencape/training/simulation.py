@@ -4,7 +4,6 @@ The graph sees only such maps and geometry, so each pair can be of a new categor
 the price of a few Gaussians. Points are complex numbers, in crop coordinates.
 """
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from posekit.gencape.heads.grid import grid_size, squared_distances
 from posekit.gencape.heads.refined.head import FINE_CHANNELS, RefinedHead
 from posekit.gencape.heads.refined.shape_model import fit_shape_model
 from posekit.gencape.heads.views import mean_shape, move_like, with_anchors
+from posekit.gencape.training.solids import limb_kinds
 from posekit.gencape.types import Support
 from posekit.poses.crop import PADDING
 from posekit.poses.similarity import to_real
@@ -58,15 +58,23 @@ def simulate(shape: Shape, shots: int, cells: int, rng: np.random.Generator) -> 
         torch.from_numpy(skeleton_matrix(category, anchors)),
         torch.zeros(()),
     )
-    # An anchor goes where the keypoints near it go.
-    moved = move_like(mean[anchors:], query, mean)
-    near = np.exp(-(np.abs(mean[:anchors, None] - mean[anchors:]) ** 2) / 0.02)
-    carried = near @ (query - moved[anchors:]) / (near.sum(axis=1) + 0.05)
-    places = np.r_[moved[:anchors] + carried, query]
+    places = with_carried_anchors(mean, query)
     if rng.random() < (0.6 if narrow else 0.1):
         places = _slid(places, rng)
-    maps = _maps(places, category.keypoint_names, shots, cells, rng)
+    kinds, alike = limb_kinds(category.keypoint_names), 0.7 * np.eye(len(places))
+    alike[anchors:, anchors:] = (kinds[:, None] == kinds) * rng.uniform(0.3, 1)
+    np.fill_diagonal(alike[anchors:, anchors:], 1)
+    maps = blob_maps(places, alike, shots, cells, rng)
     return Pair(support, maps, extent, _tensor(query), torch.ones(len(query)).bool())
+
+
+def with_carried_anchors(shape: np.ndarray, query: np.ndarray) -> np.ndarray:
+    """A query's keypoints, after anchors that go where the keypoints near them go."""
+    anchors = len(shape) - len(query)
+    moved = move_like(shape[anchors:], query, shape)
+    near = np.exp(-(np.abs(shape[:anchors, None] - shape[anchors:]) ** 2) / 0.02)
+    carried = near @ (query - moved[anchors:]) / (near.sum(axis=1) + 0.05)
+    return np.r_[moved[:anchors] + carried, query]
 
 
 def smooth_noise(count: int, cells: int, rng: np.random.Generator) -> Tensor:
@@ -116,24 +124,20 @@ def _slid(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return places + slide * 1j**axis
 
 
-def _maps(
+def blob_maps(
     places: np.ndarray,
-    names: tuple[str, ...],
+    alike: np.ndarray,
     shots: int,
     cells: int,
     rng: np.random.Generator,
 ) -> Tensor:
-    K, anchors = len(places), len(places) - len(names)
-    is_anchor = np.arange(K) < anchors
-    # The same joint of another limb looks alike: left_leg1_2 and right_leg3_2.
-    kinds = np.array([re.sub(r".*(leg|arm)\d+", "limb", name) for name in names])
-    alike = np.eye(K)
-    alike[anchors:, anchors:] = (kinds[:, None] == kinds) * rng.uniform(0.3, 1)
-    np.fill_diagonal(alike, np.where(is_anchor, 0.7, 1))
+    """(K, N) for filters that respond to `places` (P,) by `alike` (K, P)."""
+    (K, P), anchors = alike.shape, RefinedHead.anchors
+    is_anchor = np.arange(P) < anchors
     level, doubt = rng.uniform(0.2, 0.55) * shots**0.12, rng.uniform(0.3, 1.3)
-    heights = level * alike * rng.lognormal(0, 0.3 * doubt, (K, K)).clip(max=1.6)
+    heights = level * alike * rng.lognormal(0, 0.3 * doubt, (K, P)).clip(max=1.6)
 
-    slip = 0.02 * doubt * (1 + is_anchor) * (0.8 * rng.standard_t(4, (K, 2)) @ (1, 1j))
+    slip = 0.02 * doubt * (1 + is_anchor) * (0.8 * rng.standard_t(4, (P, 2)) @ (1, 1j))
     widths = torch.from_numpy(rng.uniform(0.035, 0.06) * (1 + 0.4 * is_anchor)).float()
     apart = squared_distances(_tensor(places + slip), cells)
     blobs = torch.exp(-apart / (2 * widths[:, None] ** 2))

@@ -7,11 +7,16 @@ import pytest
 import torch
 
 from posekit.datasets.synthetic.shapes import make_shape
+from posekit.gencape.backbones.models import Backbone
+from posekit.gencape.head_table import build_model
 from posekit.gencape.heads.grid import squared_distances
 from posekit.gencape.heads.refined.fine import HighResNet
 from posekit.gencape.recipe import SHIPPED, GenCapeRecipe, shipped_recipe
 from posekit.gencape.training.fine_stage import HighResTask, PatchSamples
 from posekit.gencape.training.simulation import simulate
+from posekit.gencape.training.solid_pairs import simulate_solid
+from posekit.gencape.training.solids import rigid_solid
+from posekit.gencape.types import QueryContext, Support
 from posekit.runtime.recipes import load_recipe
 from posekit.runtime.runs import Run
 from posekit.supports.examples import read_examples
@@ -85,3 +90,26 @@ def test_the_coarse_head_is_not_trained_and_its_run_is_kept(
     outcome = posekit("train", "gencape", "--data", cards, "--out", run, *options)
     assert outcome.code == 2 and "Train --recipe gencape-dino," in outcome.err
     assert {path: path.read_bytes() for path in run.iterdir()} == before
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_generated_solid_is_its_own_mirror_image(seed):
+    rng = np.random.default_rng(seed)
+    solid = rigid_solid(400, rng)
+    mean = solid.points.mean(axis=0)
+    assert mean[solid.partners] * (-1, 1, 1) == pytest.approx(mean, abs=0.01)
+    assert np.array_equal(solid.kinds[solid.partners], solid.kinds)
+
+
+def test_the_shipped_head_names_a_solid_s_parts_better_than_its_peaks_do():
+    model = build_model(shipped_recipe(), Backbone(None, 12, {}))
+    model.load_weights(SHIPPED.weights())
+    head, peaks, found = model.head.eval().requires_grad_(False), [], []
+    for seed in range(30):
+        pair = simulate_solid(head, 1, N, np.random.default_rng(seed))
+        best = pair.maps[ANCHORS:].argmax(dim=-1, keepdim=True)
+        peaks += (squared_distances(pair.truth, N).gather(1, best) < 0.1**2).tolist()
+        context = QueryContext(torch.zeros(1, 80, 84, 84), pair.extent[None])
+        output = head.decode(Support.stack([pair.support]), pair.maps[None], context)
+        found += ((output.layers[-1][0] - pair.truth).norm(dim=-1) < 0.1).tolist()
+    assert 0.3 < np.mean(peaks) < np.mean(found) - 0.1

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -294,3 +295,31 @@ def test_refusals_leave_no_run(posekit, cards, tmp_path, arguments, cause):
     )
     assert outcome.code == 2 and cause in outcome.err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_skeleton_for_a_graph_is_refused_on_labels_without_one(
+    posekit, cards, small, tmp_path
+):
+    bare, run = json.loads(cards.read_text()), tmp_path / "run"
+    bare["categories"][0]["skeleton"] = []
+    (tmp_path / "bare.json").write_text(json.dumps(bare))
+    labels = [tmp_path / "bare.json", "--images", cards.parent]
+    train = ["train", "gencape", "--recipe", "gencape-t-skeleton", "--steps", 1]
+    train += ["--out", run, *small, "--data"]
+    refused = [posekit(*train, *labels)]
+    assert not run.exists() and posekit(*train, cards).code == 0
+    refused.append(posekit("eval", "gencape", "--model", run, "--data", *labels))
+    predict = ["predict", cards.parent / "images", "--out", tmp_path / "found.json"]
+    refused.append(posekit(*predict, "--model", run, "--support", *labels))
+    assert all(own.code == 2 and "has none" in own.err for own in refused)
+
+
+def test_validation_logs_how_far_the_learned_edges_differ(
+    posekit, cards, small, tmp_path
+):
+    command = ["train", "gencape", "--data", cards, "--steps", 1, "--out", tmp_path]
+    outcome = posekit(*command, *small)
+    figures = dict(re.findall(r"(edge_\w+) ([\d.e-]+)", outcome.out))
+    # The untrained table's edges are the sigmoid of small random numbers.
+    assert 0.01 < float(figures["edge_spread"]) < 0.2
+    assert float(figures["edge_change"]) < float(figures["edge_spread"])

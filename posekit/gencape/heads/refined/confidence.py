@@ -24,6 +24,7 @@ from posekit.gencape.heads.refined.graph_decoder import (
 
 # Sizes of stored weights.
 _COARSE_CUES, _FINE_CUES, _LAST_CUES = 16, 6, 3
+_NAMING_CUES = 4
 _HIDDEN = 32
 # Tuned, and stored weights depend on them. Lengths are shares of the crop.
 _FINE_TEMPERATURE, _FINE_RADIUS = 0.05, 0.02
@@ -43,6 +44,7 @@ class Coarse(NamedTuple):
     place: Tensor  # where the supports have it
     shots: Tensor  # (B, K)
     spread: Tensor  # (B, K) of the supports about `place`
+    dissent: Tensor  # (B, K) of the other views
     box: Tensor  # (B, 2) as in `PairContext`
 
 
@@ -56,17 +58,25 @@ class FinalPoints(NamedTuple):
 class Confidence(nn.Module):
     """The three confidence heads, whose names are keys of stored weights."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, naming: bool) -> None:
         super().__init__()
-        self.hedge = _ConfidenceHead(_COARSE_CUES, dim, 3)
-        self.trust = _ConfidenceHead(_COARSE_CUES + _FINE_CUES, 0, 2)
+        self.naming, coarse = naming, _COARSE_CUES + naming * _NAMING_CUES
+        self.hedge = _ConfidenceHead(coarse, dim, 3)
+        self.trust = _ConfidenceHead(coarse + _FINE_CUES, 0, 2)
         # Without the tokens, which would let it recognise a training category.
-        self.doubt = _ConfidenceHead(_COARSE_CUES + _FINE_CUES + _LAST_CUES, 0, 2)
+        if naming:
+            # Simulated pairs teach the first, but have no picture for the second.
+            self.doubt = _ConfidenceHead(coarse + 1, 0, 2)
+            self.fine_doubt = _ConfidenceHead(_FINE_CUES + _LAST_CUES, 0, 2)
+        else:
+            self.doubt = _ConfidenceHead(coarse + _FINE_CUES + _LAST_CUES, 0, 2)
 
     def forward(self, coarse: Coarse, fine: Tensor, high_res: Tensor) -> FinalPoints:
         """`fine` (B, K, D + 2) is from `fit_fine`, and `high_res` from `HighResNet`."""
         known, prediction = (coarse.shots > 0).float(), coarse.prediction
         cues = _coarse_cues(coarse, known)
+        if self.naming:
+            cues = torch.cat([cues, _naming_cues(coarse, known)], dim=-1)
         # Where two places are as likely, the prediction between them is seldom far off.
         belief = (coarse.posterior / _BELIEF_TEMPERATURE).softmax(dim=-1)
         between = belief @ cell_centres(belief.shape[-1], belief.device)
@@ -87,7 +97,14 @@ class Confidence(nn.Module):
 
         last = [step, variance.clamp(min=0).sqrt(), hedged - prediction]
         cues = torch.cat([cues, torch.stack([log_length(3 * x) for x in last], -1)], -1)
-        logits, log_errors = self.doubt(cues, known).unbind(dim=-1)
+        if self.naming:
+            rough, sharp = cues.tensor_split([-_FINE_CUES - _LAST_CUES], dim=-1)
+            doubts = self.doubt(torch.cat([rough, sharp[..., -1:]], dim=-1), known)
+            pictured = filters.any(dim=-1, keepdim=True)
+            doubts = doubts + pictured * self.fine_doubt(sharp, known)
+        else:
+            doubts = self.doubt(cues, known)
+        logits, log_errors = doubts.unbind(dim=-1)
         errors = _USUAL_ERROR * (3 * (log_errors / 3).tanh()).exp()
         return FinalPoints(hedged, hedged.detach() + step, 2 * logits, errors)
 
@@ -108,7 +125,9 @@ class _ConfidenceHead(nn.Module):
 
 @torch.no_grad()
 def _coarse_cues(coarse: Coarse, known: Tensor) -> Tensor:
-    _, maps, posterior, first, prediction, expected, place, shots, spread, box = coarse
+    _, maps, posterior, first, prediction, expected, place, shots, spread, _, box = (
+        coarse
+    )
     apart = squared_distances(prediction, maps.shape[-1])
     near = torch.exp(-apart / (2 * 0.06**2))
     belief, plain = (
@@ -139,6 +158,26 @@ def _coarse_cues(coarse: Coarse, known: Tensor) -> Tensor:
         3 * shots.clamp(1, MOST_SHOTS).float().rsqrt() - 2,
         (8 * spread).tanh(),
         *box[:, None].expand_as(prediction).unbind(dim=-1),
+    ]
+    return torch.stack(cues, dim=-1)
+
+
+@torch.no_grad()
+def _naming_cues(coarse: Coarse, known: Tensor) -> Tensor:
+    """Whether the place that a keypoint found could as well be another's."""
+    maps, points = coarse.maps, coarse.prediction
+    about = (-squared_distances(points, maps.shape[-1]) / 0.002).softmax(dim=-1)
+    heights = maps @ about.mT / maps.amax(dim=-1, keepdim=True).clamp(min=0.05)
+    own = heights.diagonal(0, -2, -1)  # (B, K) beside (B, K, K) at the others' places
+    apart = (points[:, :, None] - points[:, None]).norm(dim=-1)
+    distinct = (apart / 0.06 - 1).clamp(0, 1) * known[:, None]
+    swapped = (heights + heights.mT - own[..., None] - own[:, None]) / 2
+    unit = nn.functional.normalize(maps - maps.mean(dim=-1, keepdim=True), dim=-1)
+    cues = [
+        3 * coarse.dissent,
+        2 * (heights * distinct).amax(dim=-1) - 1,
+        2 * ((swapped + 1) * distinct).amax(dim=-1) - 1,
+        3 * (unit @ unit.mT * distinct).amax(dim=-1) - 1,
     ]
     return torch.stack(cues, dim=-1)
 

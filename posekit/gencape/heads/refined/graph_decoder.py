@@ -15,8 +15,12 @@ from torch.nn import functional as F
 from posekit.gencape.graph.inference import GraphInference
 from posekit.gencape.graph.trace import GraphTrace
 from posekit.gencape.heads.grid import squared_distances, window_about
-from posekit.gencape.heads.refined.shape_model import PAIR_CUES, ShapeModel
-from posekit.gencape.heads.ridge.shape import affine_residual, local_residual
+from posekit.gencape.heads.refined.shape_model import ShapeModel
+from posekit.gencape.heads.ridge.shape import (
+    affine_residual,
+    line_residual,
+    local_residual,
+)
 from posekit.gencape.heads.ridge.steps import Controls, Evidence, claims
 from posekit.gencape.recipe import GenCapeRecipe
 from posekit.gencape.types import Support
@@ -28,8 +32,8 @@ MOST_SHOTS = 10
 
 # Sizes of stored weights.
 _WINDOW = 3
-_STATISTICS = 16
-_OUTPUTS = 11
+_STATISTICS, _PAIR_CUES, _TOLD, _OUTPUTS = 16, 4, 3, 11
+_IN_DEPTH = 2, 5, 2, 2  # so many more of each
 
 
 class PairContext(NamedTuple):
@@ -40,6 +44,7 @@ class PairContext(NamedTuple):
     weights: Tensor  # (B, K) of each point in a mean: less for anchors, 0 if unknown
     boxed: Tensor  # (B, 1) 1 where the crop was cut about the object's box
     outside: Tensor  # (B, 1, N) from 0 to 1, how far each cell lies beyond that box
+    depth: Tensor | None  # (B, K) if the shape may turn out of the plane
 
     @property
     def box(self) -> Tensor:
@@ -56,18 +61,26 @@ class Round(NamedTuple):
     controls: Controls
     trust: Tensor  # (B, K) multiplies each point's weight in the next fit
     hold: Tensor  # (B, 1) multiplies the pull of that fit to the supports' own place
+    stiffness: Tensor | float  # (B, 1, 1) multiplies its resistance to turning
 
 
 class GraphDecoder(nn.Module):
     def __init__(self, recipe: GenCapeRecipe, anchors: int) -> None:
         super().__init__()
         dim, self.anchors = recipe.dim, anchors
+        sizes = _STATISTICS, _PAIR_CUES, _TOLD, _OUTPUTS
+        statistics, cues, told, outputs = (
+            size + recipe.depth * more
+            for size, more in zip(sizes, _IN_DEPTH, strict=True)
+        )
         self.embed = nn.Sequential(
-            nn.Linear(_WINDOW**2 + _STATISTICS, dim), nn.GELU(), nn.Linear(dim, dim)
+            nn.Linear(_WINDOW**2 + statistics, dim), nn.GELU(), nn.Linear(dim, dim)
         )
         self.norm = nn.LayerNorm(dim)
-        self.graph = GraphInference(dim, recipe, PAIR_CUES)
-        self.layers = nn.ModuleList(_GraphLayer(dim) for _ in range(recipe.layers))
+        self.graph = GraphInference(dim, recipe, cues)
+        self.layers = nn.ModuleList(
+            _GraphLayer(dim, told, outputs) for _ in range(recipe.layers)
+        )
 
     def forward(
         self,
@@ -83,6 +96,14 @@ class GraphDecoder(nn.Module):
         tokens = self.norm(tokens if earlier is None else tokens + earlier.tokens)
         query = weighted_mean(tokens, pair.weights)
         cues = torch.cat([cues, _strain(points, rigid.detach())], dim=-1)
+        if pair.depth is not None:
+            is_keypoint = (
+                torch.arange(len(points[0]), device=points.device) >= self.anchors
+            )
+            both = (is_keypoint[:, None] & is_keypoint)[..., None].expand_as(
+                cues[..., :1]
+            )
+            cues = torch.cat([cues, 2.0 * both], dim=-1)
         adjacency = self.graph(tokens, query[:, 0], pair.support, trace, cues=cues)
 
         # Each keypoint is placed by its trusted neighbours, and never by itself.
@@ -94,9 +115,12 @@ class GraphDecoder(nn.Module):
             log_length(rigid + local - points),
             (heard.sum(dim=-1) + 1e-3).log() / 2 + 1.5,
         ]
+        if pair.depth is not None:
+            square = line_residual(rigid, points, heard)
+            told += log_length(square), log_length(rigid + square - points)
         tokens, outputs = layer(tokens, adjacency, query, torch.stack(told, dim=-1))
         follow, stretch, copy, avoid, *scales = outputs.split(1, dim=-1)
-        strength, radius, temperature, window, fence, believe, hold = (
+        strength, radius, temperature, window, fence, believe, hold, *more = (
             (2 * scale.tanh()).exp() for scale in scales
         )
         shift = (
@@ -104,23 +128,27 @@ class GraphDecoder(nn.Module):
             + 2 * stretch * affine_residual(rigid, points, trust)
             + copy * (pair.shape_model.place - rigid)
         )
+        stiffness: Tensor | float = 1.0
+        if pair.depth is not None:
+            shift = shift + 2 * scales[-1] * square
+            stiffness = weighted_mean(more[0], pair.weights) ** 2
         # Bounded, since the next round reads these scores and would compound them.
         taken = avoid.clamp(-5, 5) / 2 * claims(evidence, self.anchors)
         taken = taken + FENCE * fence * pair.outside
         controls = Controls(shift, strength, radius, temperature, window, 0.0, taken)
         hold = weighted_mean(hold, pair.weights)[..., 0]
-        return Round(tokens, controls, believe[..., 0], hold)
+        return Round(tokens, controls, believe[..., 0], hold, stiffness)
 
 
 class _GraphLayer(nn.Module):
     """Eq. 6, with the pooled query beside each keypoint, then the controls."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, told: int, outputs: int) -> None:
         super().__init__()
-        self.own = nn.Linear(dim + 3, dim)
+        self.own = nn.Linear(dim + told, dim)
         self.message = nn.Linear(dim, dim, bias=False)
         self.context = nn.Linear(dim, dim, bias=False)
-        self.out = zero_linear(dim, _OUTPUTS)
+        self.out = zero_linear(dim, outputs)
 
     def forward(
         self, tokens: Tensor, adjacency: Tensor, query: Tensor, told: Tensor
@@ -182,5 +210,7 @@ def _describe(evidence: Evidence, pair: PairContext, anchors: int) -> Tensor:
         *pair.box[:, None].expand_as(points).unbind(dim=-1),
         (count.float().log() / 2 - 1.2).clamp(max=0.6).expand_as(peaks),
     ]
+    if pair.depth is not None:
+        geometry += (8 * pair.depth.abs()).tanh(), 3 * shape_model.dissent
     seen = torch.cat([window_about(maps, points, _WINDOW), torch.stack(scores, -1)], -1)
     return torch.cat([4 * seen - 1, torch.stack(geometry, dim=-1)], dim=-1)

@@ -30,12 +30,14 @@ from posekit.gencape.heads.refined.graph_decoder import (
 )
 from posekit.gencape.heads.refined.mirrors import Mirror, find_mirrors, reflections
 from posekit.gencape.heads.refined.pseudo_labels import strengthen
-from posekit.gencape.heads.refined.second_pass import turned_crop
+from posekit.gencape.heads.refined.rivals import with_rivals
+from posekit.gencape.heads.refined.second_pass import is_settled, turned_crop
 from posekit.gencape.heads.refined.shape_model import (
     SHAPE_CHANNELS,
     ShapeModel,
     fit_shape_model,
-    reflect_shape_model,
+    for_view,
+    with_depths,
 )
 from posekit.gencape.heads.ridge.filters import fit_filters
 from posekit.gencape.heads.ridge.head import RidgeHead
@@ -76,7 +78,7 @@ class RefinedHead(RidgeHead):
         super().__init__(width, recipe)
         self.detail_net = fine.HighResNet().requires_grad_(False)
         self.rounds_net = GraphDecoder(recipe, self.anchors)
-        self.finish = Confidence(recipe.dim)
+        self.finish = Confidence(recipe.dim, recipe.depth)
 
     def features(
         self, crops: Sequence[np.ndarray], tokens: Sequence[Tensor]
@@ -90,8 +92,9 @@ class RefinedHead(RidgeHead):
         return self.views_of([supports])[0]
 
     def views_of(self, sets: Sequence[Shots]) -> list[list[View]]:
-        mirrors = find_mirrors(sets) if self.recipe.mirror else [None] * len(sets)
-        return list(map(self._views, sets, mirrors))
+        if not self.recipe.mirror:
+            return [self._views(own, None) for own in sets]
+        return list(map(self._views, sets, find_mirrors(sets, self.recipe.depth)))
 
     def _views(self, supports: Shots, mirror: Mirror | None) -> list[View]:
         views = plan_views(
@@ -103,21 +106,25 @@ class RefinedHead(RidgeHead):
             mirror_penalty=mirror.penalty if mirror else None,
             eighths=self.recipe.rotations >= 4,
         )
+        if self.recipe.depth:
+            own = range(supports.category.num_keypoints)
+            views = with_depths(views, mirror.partners if mirror else own)
         return views if mirror else views + reflections(views[0], self.anchors)
 
     def fit(
         self, views: Sequence[View], shots: Sequence[Iterable[Features]]
     ) -> list[Tensor]:
-        fits = zip(views, super().fit(views, shots), strict=True)
-        return [reflect_shape_model(own) if v.reflected else own for v, own in fits]
+        return list(map(for_view, super().fit(views, shots), views))
 
     def second_pass(
         self, support: Support, query: Query, found: Prediction
     ) -> Crop | None:
         # Eight views leave no heading far from one, and fewer than four too far.
-        return (
-            turned_crop(support, query, found) if self.recipe.rotations == 4 else None
-        )
+        if self.recipe.rotations != 4 or (
+            self.recipe.depth and is_settled(support, found)
+        ):
+            return None
+        return turned_crop(support, query, found)
 
     def filters(
         self, shots: Iterable[Features], points: Tensor, labelled: Tensor
@@ -136,12 +143,20 @@ class RefinedHead(RidgeHead):
         layout = to_device(fit_shape_model(points, labelled), coarse.device)
         return torch.cat([coarse, sharp, layout], dim=-1)
 
-    def score_views(
+    def choose_view(
         self, views: Support, query: Tensor, context: QueryContext
-    ) -> Tensor:
-        maps = view_maps(views, query)
-        pair = self._pair_context(views, context.extent[:, None], maps.shape[-1])
-        return _first_fit(maps, pair)[-1]
+    ) -> tuple[Support, Tensor, Tensor]:
+        if views.view_penalty.shape[1] == 1:
+            return super().choose_view(views, query, context)
+        with autocast(query.device, torch.float32):
+            maps = view_maps(views, query)
+            pair = self._pair_context(views, context.extent[:, None], maps.shape[-1])
+            *_, points, scores = _first_fit(maps, pair)
+            view = (scores - views.view_penalty).argmax(dim=1)
+            if not self.recipe.depth:
+                return views.at(view), view, scores
+            sizes = query.shape[-1], self.anchors
+            return with_rivals(views, view, scores, points, *sizes), view, scores
 
     def forward(
         self, support: Support, query: Tensor, context: QueryContext
@@ -155,14 +170,14 @@ class RefinedHead(RidgeHead):
         """From the filters' responses (B, K, N), which training may have simulated."""
         pair = self._pair_context(support, context.extent, maps.shape[-1])
         shape_model, own = pair.shape_model, slice(self.anchors, None)
-        first, peaks, rigid, trust, agreement = _first_fit(maps, pair)
-        cues, trace = shape_model.pair_cues(maps), GraphTrace()
+        first, peaks, rigid, trust, _, agreement = _first_fit(maps, pair)
+        cues, trace = shape_model.pair_cues(maps, self.recipe.depth), GraphTrace()
         points, logits = first, []
         state: Round | None = None
         for _ in range(self.recipe.layers):
             if state is not None:
                 weights = peak_trust(peaks, pair.weights) * state.trust
-                rigid, trust = _fit(points, weights, pair, state.hold)
+                rigid, trust = _fit(points, weights, pair, state.hold, state.stiffness)
             evidence = Evidence(maps, points, peaks, rigid, trust)
             state = self.rounds_net(evidence, pair, cues, state, trace)
             expected = rigid + state.controls.shift
@@ -180,7 +195,7 @@ class RefinedHead(RidgeHead):
             expected,
             shape_model.place,
         ]
-        parts += support.shots, shape_model.spread
+        parts += support.shots, shape_model.spread, shape_model.dissent
         coarse = Coarse._make([*(part[:, own] for part in parts), pair.box])
         sharp = support.filters[:, own, -OWN_CHANNELS:-SHAPE_CHANNELS]
         done = self.finish(coarse, sharp, context.high_res)
@@ -197,7 +212,7 @@ class RefinedHead(RidgeHead):
     def losses(
         self, output: HeadOutput, truth: Tensor, counted: Tensor, real: Tensor
     ) -> dict[str, Tensor]:
-        """Where `real` (B, 1) is 0, a simulated pair teaches only the coarse stage."""
+        """Where `real` (B, 1) is 0, a simulated pair does not teach the fine stage."""
         hedged, final = (
             ((points - truth).square().sum(dim=-1) + 1e-6).sqrt()
             for points in output.layers
@@ -209,13 +224,15 @@ class RefinedHead(RidgeHead):
         assert output.errors is not None
         error, right = final.detach(), (final * PADDING < 0.1).float()
         scores = output.scores.clamp(1e-5, 1 - 1e-5)
+        # Only simulated pairs show enough wrong names to teach the scores of them.
+        judged = 1.0 if self.recipe.depth else real
         terms = {
             "offset": (hedged / 0.04).log1p() + 2 * missed,
             "maps": -0.5 * (belief + 0.01).log().mean(dim=0),
             "fine": real * (final / 0.008).log1p(),
-            "score": real * F.binary_cross_entropy(scores, right, reduction="none"),
+            "score": judged * F.binary_cross_entropy(scores, right, reduction="none"),
             # The gamma likelihood, whose optimum is the mean error.
-            "error": real * 0.3 * (error / output.errors + output.errors.log()),
+            "error": judged * 0.3 * (error / output.errors + output.errors.log()),
         }
         return {name: keypoint_mean(term, counted) for name, term in terms.items()}
 
@@ -230,21 +247,29 @@ class RefinedHead(RidgeHead):
         ] / 2
         outside = ((beyond - 0.01) / 0.05).clamp(0, 1).amax(dim=-1) * boxed
         shape_model = ShapeModel.unpack(channels, support.shape, weights)
-        return PairContext(support, shape_model, weights, boxed, outside[..., None, :])
+        depth = shape_model.depth if self.recipe.depth else None
+        return PairContext(
+            support, shape_model, weights, boxed, outside[..., None, :], depth
+        )
 
 
 def _fit(
-    points: Tensor, weights: Tensor, pair: PairContext, hold: Tensor | float = 1.0
+    points: Tensor,
+    weights: Tensor,
+    pair: PairContext,
+    hold: Tensor | float = 1.0,
+    stiffness: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     # A box says where the object is, and how large: about as in the supports' crops.
     held = _HOLD * hold * pair.boxed * pair.weights
-    return fit_held_shape(pair.shape_model.shape, points, weights, held)
+    return fit_held_shape(
+        pair.shape_model.shape, points, weights, held, pair.depth, stiffness
+    )
 
 
-def _first_fit(
-    maps: Tensor, pair: PairContext
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The best places, their scores, the fitted shape, its weights, and the agreement.
+def _first_fit(maps: Tensor, pair: PairContext) -> tuple[Tensor, ...]:
+    """The best places, their scores, the fitted shape and its weights; then the best
+    places near that shape, and their mean score, which is the agreement.
 
     Nothing here is trained, so views and a search's crops are ranked alike by any run.
     """
@@ -254,5 +279,7 @@ def _first_fit(
         with_prior(maps, pair.shape_model.shape, gently), PEAK_TEMPERATURE
     )
     rigid, trust = _fit(points, peak_trust(peaks, pair.weights), pair)
-    heights = with_prior(maps, rigid, Controls()).amax(dim=-1)
-    return points, peaks, rigid, trust, weighted(heights, pair.weights)
+    near, heights = local_soft_argmax(
+        with_prior(maps, rigid, Controls()), PEAK_TEMPERATURE
+    )
+    return points, peaks, rigid, trust, near, weighted(heights, pair.weights)

@@ -13,6 +13,13 @@ from torch import Tensor
 
 from posekit.gencape.heads.batches import alike, joined, joined_shots
 from posekit.gencape.heads.grid import squared_distances
+from posekit.gencape.heads.refined.slanted import (
+    MOST_POINTS,
+    Pairing,
+    pairings,
+    semantic_likeness,
+    slanted_partners,
+)
 from posekit.gencape.heads.ridge.filters import fit_filters
 from posekit.gencape.heads.views import Shots, View, mean_shape
 from posekit.gencape.types import Features
@@ -65,10 +72,15 @@ class _Best(NamedTuple):
         return cls(shots, np.where(labelled[..., None], points, 0), labelled)
 
 
-def find_mirrors(sets: Sequence[Shots]) -> list[Mirror]:
-    """What each set shows of its symmetry. The sets share their features."""
+def find_mirrors(sets: Sequence[Shots], slanted: bool) -> list[Mirror]:
+    """What each set shows of its symmetry. The sets share their features.
+
+    Args:
+        slanted: Also look for a symmetry in depth, where the names give no partners.
+    """
     best = list(map(_Best.of, sets))
     likeness: dict[int, np.ndarray] = {}
+    in_depth: dict[int, Pairing | None] = {}
     for group in alike([own.labelled for own in best]):
         shots, points, labelled = zip(*(best[index] for index in group), strict=True)
         every, count = [shot for own in shots for shot in own], len(shots[0])
@@ -83,7 +95,15 @@ def find_mirrors(sets: Sequence[Shots]) -> list[Mirror]:
                 joined(points),
                 joined(labelled),
             )
-        likeness.update(zip(group, found if group[1:] else [found], strict=True))
+            likeness.update(zip(group, found if group[1:] else [found], strict=True))
+            if slanted and any(_may_be_slanted(sets[index]) for index in group):
+                rows = upright, mirrored, np.vstack(points), np.vstack(labelled)
+                looks = torch.stack(list(map(semantic_likeness, *rows))).cpu()
+                for index, own in zip(group, looks.split(count), strict=True):
+                    _, at, used = best[index]
+                    in_depth[index] = slanted_partners(
+                        to_complex(at), used, own.numpy()
+                    )
     return [
         choose_mirror(
             supports.category.keypoint_names,
@@ -91,9 +111,15 @@ def find_mirrors(sets: Sequence[Shots]) -> list[Mirror]:
             mean_shape(to_complex(own.points), own.labelled),
             own.labelled.sum(axis=0) > 0,
             likeness[index],
+            in_depth.get(index),
         )
         for index, (supports, own) in enumerate(zip(sets, best, strict=True))
     ]
+
+
+def _may_be_slanted(supports: Shots) -> bool:
+    names = supports.category.keypoint_names
+    return len(names) <= MOST_POINTS and not flip_order(names, supports.flip_pairs)
 
 
 def reflections(view: View, anchors: int) -> list[View]:
@@ -116,6 +142,7 @@ def choose_mirror(
     shape: np.ndarray,
     known: np.ndarray,
     likeness: np.ndarray,
+    in_depth: Pairing | None = None,
 ) -> Mirror:
     """Partners by name, completed or corrected where the supports are symmetric.
 
@@ -125,10 +152,14 @@ def choose_mirror(
         pairs: The user's own, which are never changed.
         shape: (K,) the mean shape, of which the points in `known` (K,) count.
         likeness: (K, K) from `mirror_likeness`.
+        in_depth: From `slanted_partners`.
     """
     own = np.arange(len(names))
     named = np.array(flip_order(names, pairs) or own)
     by_name = Mirror(tuple(named.tolist()), _SAFE if (named != own).any() else _UNNAMED)
+    if in_depth is not None and (named == own).all():
+        # A thing at a slant is as likely to face one way as the other.
+        return Mirror(in_depth.partners, _SAFE if in_depth.flat else 0.0)
     used = np.flatnonzero(known & known[named])
     if len(used) < _FEWEST_POINTS:
         return by_name
@@ -212,8 +243,6 @@ def _find_symmetry(
     Only pairs in `allowed` (K, K) are tried. The reflection may be a little skewed, as
     that of a face seen from one side is.
     """
-    from scipy.optimize import linear_sum_assignment
-
     own = np.arange(len(shape))
     z = shape - shape.mean()
     z = z / max(np.ptp(to_real(z), axis=0).max(), 1e-6)
@@ -226,8 +255,7 @@ def _find_symmetry(
         steps = moved[..., None] - z
         apart = (steps.real**2 + steps.imag**2) / (2 * _TOLERANCE**2)
         cost = apart + apart.mT + prior
-        orders = np.array([linear_sum_assignment(one)[1] for one in cost])
-        orders = np.where(orders[axes, orders] == own, orders, own)  # Pairs, no rings.
+        orders = pairings(cost)
         moved = np.exp(1j * np.angle(z[orders] @ z))[:, None] * z.conj()
         moved = moved + (z[orders] - moved) @ skew.T
     best = cost[axes, own, orders].mean(axis=1).argmin()

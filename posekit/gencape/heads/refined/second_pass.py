@@ -10,7 +10,14 @@ from posekit.poses.similarity import fit_similarity, to_complex, to_real
 # Tuned. No weights depend on them.
 _ASKEW = 15.0  # degrees between the object and the view that it chose
 _CLEAR_LEAD = 0.03  # of an upright view over the turned ones
+_SURE, _SURE_FROM_ABOVE = 0.75, 0.9  # mean scores
 _NARROWEST = 0.5  # of a box, as a share of the turned shape's narrowness
+
+
+def is_settled(support: Support, found: Prediction) -> bool:
+    """Whether the first look is so sure that a second would gain nothing."""
+    scores = found.scores[support.valid[0, len(found.anchors) :]]
+    return bool(scores.mean() >= (_SURE if support.has_upright else _SURE_FROM_ABOVE))
 
 
 def turned_crop(support: Support, query: Query, found: Prediction) -> Crop | None:

@@ -11,7 +11,11 @@ from posekit.gencape.backbones.models import Backbone
 from posekit.gencape.head_table import build_model
 from posekit.gencape.heads.grid import squared_distances
 from posekit.gencape.heads.refined import fine
-from posekit.gencape.heads.refined.shape_model import ShapeModel, fit_shape_model
+from posekit.gencape.heads.refined.shape_model import (
+    SHAPE_CHANNELS,
+    ShapeModel,
+    fit_shape_model,
+)
 from posekit.gencape.heads.ridge.shape import fit_held_shape, local_residual
 from posekit.gencape.recipe import SHIPPED, shipped_recipe
 from posekit.gencape.training.simulation import simulate
@@ -32,7 +36,7 @@ def head():
 def pair():
     """A query that equals the supports' mean, with one clear peak for each point."""
     own = simulate(make_shape(3), 5, N, np.random.default_rng(0))
-    places = own.support.filters[:, -10:-8]
+    places = own.support.filters[:, -SHAPE_CHANNELS:][:, :2]
     maps = 0.5 * torch.exp(-squared_distances(places, N) / (2 * 0.04**2))
     return own._replace(maps=maps, truth=places[ANCHORS:], extent=torch.ones(2))
 

@@ -30,6 +30,9 @@ _HIDDEN = 32
 _FINE_TEMPERATURE, _FINE_RADIUS = 0.05, 0.02
 _BELIEF_TEMPERATURE = 0.06
 _USUAL_ERROR = 0.05
+# On a new category, a rival view is right more often than training shows. Tuned on
+# categories that were not trained on. No weights depend on them.
+_DISSENT_COST, _FREE_DISSENT = 3.0, 0.25
 
 
 class Coarse(NamedTuple):
@@ -105,6 +108,8 @@ class Confidence(nn.Module):
         else:
             doubts = self.doubt(cues, known)
         logits, log_errors = doubts.unbind(dim=-1)
+        if not self.training:
+            logits = logits - _DISSENT_COST * (coarse.dissent - _FREE_DISSENT).relu()
         errors = _USUAL_ERROR * (3 * (log_errors / 3).tanh()).exp()
         return FinalPoints(hedged, hedged.detach() + step, 2 * logits, errors)
 

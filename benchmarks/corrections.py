@@ -18,7 +18,7 @@ from posekit.formats import read_labels
 from posekit.poses import Instance
 from posekit.web.choosing import Chooser
 from posekit.web.opening import open_project
-from posekit.web.predicting import PagePredictor
+from posekit.web.predicting import page_predictor
 from posekit.web.records import InstanceRecord, Version
 
 TOO_FAR = 0.05  # of the longer side of the true box
@@ -63,7 +63,7 @@ def main() -> None:
         ) as opened,
     ):
         project = opened.project
-        predictor = PagePredictor(
+        predictor = page_predictor(
             KeypointPredictor.from_pretrained(args.model), project
         )
         chooser = Chooser(len(project.pictures))

@@ -33,7 +33,7 @@ from posekit.runtime.runs import Run
 from posekit.runtime.training.loop import train
 from posekit.supports.examples import Example, Examples, read_examples
 
-GRAPHS, MASKS = ("learned", "uniform", "none"), (0.0, 0.25, 0.5)
+GRAPHS = "learned", "uniform", "none"
 
 
 class Unvalidated(RefinedTask):
@@ -94,11 +94,16 @@ def main() -> None:
     options.add_argument("--steps", type=int, default=500)
     options.add_argument("--episodes", type=int, default=10)
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--masks", type=float, nargs="+", default=[0.0, 0.25, 0.5])
     args = options.parse_args()
     default = load_engine(args.model, cache=args.cache, precision=args.precision)
-    exam = Exam(default, read_examples(args.test, benchmark=True), args.episodes)
+    test = read_examples(args.test, benchmark=True)
+    test = {
+        c: own for c, own in test.items() if c.name in (args.categories or [c.name])
+    }
+    exam = Exam(default, test, args.episodes)
     results = defaultdict(list)
-    for mask in MASKS:
+    for mask in args.masks:
         results["The default model", mask].append(exam.score(default, mask))
     pairs = Pairs(default, licensed([args.labels, args.more]))
     pairs.make = cache(pairs.make)  # A seed's three trainings see the same pairs.
@@ -106,11 +111,11 @@ def main() -> None:
         pairs.make.cache_clear()
         for graph in GRAPHS:
             engine = trained(default, pairs, graph=graph, seed=seed, steps=args.steps)
-            for mask in MASKS:
+            for mask in args.masks:
                 results[graph, mask].append(exam.score(engine, mask))
             print(f"Seed {seed}, {graph}:", results[graph, mask][-1]["pck"], flush=True)
 
-    columns = list(product(MASKS, ("0.2", "0.05")))
+    columns = list(product(args.masks, ("0.2", "0.05")))
     print_row("Graph", *(f"Mask {mask}, PCK@{key}" for mask, key in columns))
     for name in ("The default model", *GRAPHS):
         pcks = ([own["pck"][key] for own in results[name, m]] for m, key in columns)

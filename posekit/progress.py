@@ -1,6 +1,7 @@
 """Progress bars. Like notes logged to "posekit", they show only at level INFO."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
@@ -14,6 +15,7 @@ def progress_bar(
     total: int | None, label: str, unit: str, done: int = 0, *, brief: bool = False
 ) -> tqdm:
     """A `brief` bar shows only if its work lasts, and goes when it is done."""
+    interval = 0.1 if sys.stderr.isatty() else 30  # A log file keeps every redraw.
     return tqdm(
         total=total,
         desc=label,
@@ -22,8 +24,7 @@ def progress_bar(
         leave=not brief,
         delay=1 if brief else 0,
         dynamic_ncols=True,
-        # A log file keeps every redraw.
-        mininterval=0.1 if sys.stderr.isatty() else 30,
+        mininterval=float(os.environ.get("TQDM_MININTERVAL", interval)),
         maxinterval=60,
         disable=not logging.getLogger("posekit").isEnabledFor(logging.INFO),
     )

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
+from posekit.errors import PosekitError
+
 from .. import options
 
 if TYPE_CHECKING:
     from posekit.gencape.predictor import KeypointPredictor
+    from posekit.tracking.tracker import Tracker
 
 Data = Annotated[
     Path, Option("--data", help="A folder from `prepare mp100` or `demo`, or labels.")
@@ -110,3 +113,13 @@ class ModelOptions:
         # The plugins were loaded with the command line.
         given = {key: value for key, value in vars(self).items() if key != "plugins"}
         return KeypointPredictor.from_pretrained(model, **given)
+
+    def load_tracker(self, model: str, flip_pairs: str | None = None) -> "Tracker":
+        from posekit.tracking.tracker import Tracker
+
+        given = vars(self) | {"flip_pairs": flip_pairs}
+        few_shot = ("flip_pairs", "quality", "backbone", "rotations", "mirror")
+        if names := [name for name in few_shot if given[name] is not None]:
+            flags = ", ".join(f"--{name.replace('_', '-')}" for name in names)
+            raise PosekitError(f"--model is a tracker, which has no use for {flags}.")
+        return Tracker.load(model, device=self.device, precision=self.precision)

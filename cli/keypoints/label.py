@@ -40,10 +40,14 @@ def label(
         bool, Option("--browser/--no-browser", help="Open the page, or only name it.")
     ] = True,
     images: options.Images = None,
-    model: shared.Model = "default",
+    model: Annotated[
+        str,
+        Option(help="'default' or 'ridge', which are built in; a run; or a tracker."),
+    ] = "default",
     loading: shared.ModelOptions,
 ) -> None:
     """Label in the browser: click one picture, and correct the model on the rest."""
+    from posekit.tracking.model.stored import is_tracker
     from posekit.web.handover import next_command
     from posekit.web.opening import open_project
     from posekit.web.server import serve
@@ -55,16 +59,21 @@ def label(
             Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
     names = [name.strip() for name in keypoints.split(",")] if keypoints else []
+    tracker = loading.load_tracker(model) if is_tracker(model) else None
     with open_project(
-        inputs or [], labels, review=review, keypoints=names, images_dir=images
+        inputs or [],
+        labels,
+        review=review,
+        keypoints=names,
+        images_dir=images,
+        categories=tracker.categories if tracker else (),
     ) as opened:
-        serve(opened, lambda: loading.load(model), port, ready)
+        serve(opened, lambda: tracker or loading.load(model), port, ready)
     project = opened.project
-    if project.drafts:
-        console.say(f"{len(project.drafts)} draft(s) are kept until you accept them.")
+    drafts = f", and {len(project.drafts)} draft(s) wait" if project.drafts else ""
+    accepted = f"{project.labelled()} accepted picture(s)"
+    said = f"\nStopped. {project.path} holds {accepted}{drafts}."
     if project.labelled():
-        console.say(
-            f"{project.path} holds {project.labelled()} accepted picture(s). To label "
-            f"the rest, run:\n{next_command(opened)}"
-        )
+        said += f" To label the rest, run:\n{next_command(opened)}"
+    console.say(said)
     console.finish(opened.skipped)

@@ -85,11 +85,7 @@ def predict(
         job.plan, inputs, support, boxes=boxes, search=search, min_match=min_match
     )
     if is_tracker(model):
-        from posekit.tracking.tracker import Tracker
-
-        _refuse_for_tracker(flip_pairs=flip_pairs, **vars(loading))
-        device, precision = loading.device, loading.precision
-        tracker = Tracker.load(model, device=device, precision=precision)
+        tracker = loading.load_tracker(model, flip_pairs=flip_pairs)
         job_options.run(tracker, plan_job(categories=tracker.categories))
         return
     if not support:
@@ -102,13 +98,6 @@ def predict(
     if check:
         _show_checks(predictor.check_supports())
     job_options.run(predictor, plan, "A lower --min-match accepts weaker matches.")
-
-
-def _refuse_for_tracker(**given: object) -> None:
-    few_shot = ("flip_pairs", "quality", "backbone", "rotations", "mirror")
-    if names := [name for name in few_shot if given[name] is not None]:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in names)
-        raise PosekitError(f"--model is a tracker, which has no use for {flags}.")
 
 
 def _show_checks(checks: Sequence["SupportCheck"]) -> None:

@@ -1,27 +1,20 @@
 """The supports' own labels among a job's pictures, which the results keep."""
 
-import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from posekit.labelling.copies import labelled_inputs
+from posekit.labelling.naming import Naming, first_free
 from posekit.labelling.plan import JobPlan
 from posekit.metrics.predictions import pair_instances
 from posekit.poses import Category, ImageEntry, Instance
 from posekit.poses.categories import as_category, same_category
 from posekit.poses.crop import box_iou
 
-logger = logging.getLogger(__name__)
-
 _LEAST_INSIDE = 0.7  # of a label's points; a tight box may cut off a tail or a leg
-
-Identity = tuple[int, str | None]
-"""A track's id and name."""
 
 
 class KnownLabels:
@@ -44,7 +37,7 @@ class KnownLabels:
                 own = supports.category(instance.category_id)
                 if (other := same_category(own, categories)) and other.id in ids:
                     label = as_category(instance, own, other)
-                    labels.append(_as_result(label, ids[other.id]))
+                    labels.append(as_result(label, ids[other.id]))
             labels = [label for label in labels if label.labelled.any()]
             if labels or support.accepted:
                 self._pictures[entry.id] = replace(support, instances=labels)
@@ -52,14 +45,8 @@ class KnownLabels:
     def __len__(self) -> int:
         return len(self._pictures)
 
-    def identities(
-        self, entries: Iterator[ImageEntry]
-    ) -> dict[str, dict[int, Identity]]:
-        """For each video, what the supports call its tracks, by their majority.
-
-        Labelling tools ask for an identity even where the person cannot tell the
-        animals apart, so no single picture may rename a track.
-        """
+    def identities(self, entries: Iterator[ImageEntry]) -> dict[str, Naming]:
+        """For each video, what the supports call its tracks."""
         if self._plan.box_categories:  # A box file may have tracks of its own.
             return {}
         waiting = {
@@ -67,16 +54,12 @@ class KnownLabels:
             for number, support in self._pictures.items()
             if any(instance.track_id is not None for instance in support.instances)
         }
-        votes: dict[str, Counter[tuple[int, Identity]]] = defaultdict(Counter)
+        namings: dict[str, Naming] = {}
         while waiting and (entry := next(entries, None)):
             labels = waiting.pop(entry.id, [])
-            for label, found in pair_instances(labels, entry.instances):
-                if label.track_id is None or found.track_id is None:
-                    continue
-                if found.track_name is None:  # Or else a tracker has recognised it.
-                    identity = label.track_id, label.track_name
-                    votes[entry.file_name][found.track_id, identity] += 1
-        return {video: _elect(video, own) for video, own in votes.items()}
+            if entry.ref.video:
+                namings.setdefault(entry.file_name, Naming()).see(entry, labels)
+        return {video: own for video, own in namings.items() if own.has_labels}
 
     def kept_in(self, entry: ImageEntry) -> ImageEntry:
         """The entry with a person's labels in place of the predictions for them."""
@@ -103,24 +86,7 @@ class KnownLabels:
         return replace(entry, instances=labels + others)
 
 
-def renamed(
-    frames: Iterable[ImageEntry], identities: dict[int, Identity]
-) -> Iterator[ImageEntry]:
-    """One video's frames with those identities. Other tracks take the free ids."""
-    names = dict(identities)
-    for entry in frames:
-        instances = []
-        for instance in entry.instances:
-            assert instance.track_id is not None
-            if instance.track_id not in names:
-                number = _first_free({number for number, _ in names.values()})
-                names[instance.track_id] = number, instance.track_name
-            number, name = names[instance.track_id]
-            instances.append(replace(instance, track_id=number, track_name=name))
-        yield replace(entry, instances=instances)
-
-
-def _as_result(label: Instance, category_id: int) -> Instance:
+def as_result(label: Instance, category_id: int) -> Instance:
     """It gets full scores, since tables of results have a likelihood for each point."""
     return replace(
         label,
@@ -174,28 +140,5 @@ def _give_tracks(
     for label in labels:
         if label not in pairs.values():
             if label.track_id is None or label.track_id in taken:
-                label.track_id, label.track_name = _first_free(taken), None
+                label.track_id, label.track_name = first_free(taken), None
             taken.add(label.track_id)
-
-
-def _elect(video: str, votes: Counter[tuple[int, Identity]]) -> dict[int, Identity]:
-    chosen: dict[int, Identity] = {}
-    outvoted = 0
-    for (track, identity), number in votes.most_common():
-        if track in chosen or any(identity[0] == other for other, _ in chosen.values()):
-            outvoted += number
-        else:
-            chosen[track] = identity
-    if outvoted:
-        logger.warning(
-            "In %s, %d labelled animal(s) have another identity than the track that "
-            "passes through them. They keep their points and join that track. If the "
-            "labels' identities are right, the tracks swapped somewhere.",
-            *(video, outvoted),
-        )
-    return chosen
-
-
-def _first_free(taken: Iterable[int | None]) -> int:
-    used = set(taken)
-    return next(number for number in count(1) if number not in used)

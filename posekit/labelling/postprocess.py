@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, groupby
 from operator import itemgetter
 
-from posekit.labelling.known import KnownLabels, renamed
+from posekit.labelling.known import KnownLabels
 from posekit.labelling.plan import JobPlan
 from posekit.poses import ImageEntry, Instance
 from posekit.results.linking import joined, tracked
@@ -29,7 +29,7 @@ def postprocessed(
     for video, group in groupby(_linked(predictions(), plan), lambda e: e.ref.video):
         frames: Iterable[ImageEntry] = group
         if video in identities:
-            frames = renamed(frames, identities[video])
+            frames = identities[video].renamed(frames)
         frames = map(known.kept_in, frames)
         if video and settings.smooth:
             frames = smoothed(frames, settings.smooth)

@@ -1,16 +1,21 @@
 """What a folder stands for, when a user gives it as an input."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from posekit.errors import PosekitError
-from posekit.io.paths import walk_files
+from posekit.io.paths import is_file, walk_files
 from posekit.io.problems import Problem, leave_out
 from posekit.media.images import IMAGE_SUFFIXES
 from posekit.media.video import is_video
 
 # Pictures that posekit cannot decode, which must not go unnoticed in a folder.
 _UNREADABLE = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2"})
+
+
+NOT_INPUTS = ".posekit-not-inputs"
+"""A folder that holds this file is passed over, unless it is itself the input."""
 
 
 def list_folder(
@@ -21,9 +26,15 @@ def list_folder(
     Pictures that cannot be decoded are named in `problems`.
     """
     images, videos, others = [], [], []
+
+    @cache
+    def is_marked(parent: Path) -> bool:
+        below = parent != folder
+        return below and (is_file(parent / NOT_INPUTS) or is_marked(parent.parent))
+
     for path in walk_files(folder, None):
         suffix = path.suffix.lower()
-        if any(path.resolve().is_relative_to(o) for o in outputs):
+        if is_marked(path.parent) or any(map(path.resolve().is_relative_to, outputs)):
             continue
         if suffix in IMAGE_SUFFIXES:
             images.append(path)

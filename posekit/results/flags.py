@@ -27,6 +27,8 @@ _SAME_ANIMAL = 0.08
 _SWAP_LEAST = 0.15
 _LOW_SCORE = 0.5
 
+_CHANGED_PLACES = "it may have changed places with"
+
 _Finding = tuple[Kind, float, str]
 _TrackKey = tuple[int, int | None]
 
@@ -49,6 +51,11 @@ class Flag:
     kind: Kind
     severity: float
     detail: str
+
+    @property
+    def changes_places(self) -> bool:
+        """Whether two tracks may have each other's animals from here on."""
+        return self.detail.startswith(_CHANGED_PLACES)
 
 
 @dataclass
@@ -235,7 +242,7 @@ def _swaps(
         stayed = moved.diagonal()[:, None] + moved.diagonal()
         gain = stayed / np.maximum(moved + moved.T, 2 * _SWAP_LEAST)
         for a, b in np.argwhere(gain > 1.2):
-            detail = f"it may have changed places with {_track_name(own[b].instance)}"
+            detail = f"{_CHANGED_PLACES} {_track_name(own[b].instance)}"
             found[own[a].instance] = "swap", min(float(gain[a, b]), 10), detail
     return found
 

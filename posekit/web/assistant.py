@@ -11,12 +11,12 @@ from typing import Any
 
 from posekit.errors import PosekitError
 from posekit.poses import Box, LabelSet
-from posekit.poses.predictor import FewShotPredictor
+from posekit.poses.predictor import Predictor
 from posekit.web.choosing import Chooser
-from posekit.web.predicting import PagePredictor
+from posekit.web.label_file import count_shown
+from posekit.web.predicting import PagePredictor, page_predictor
 from posekit.web.project import LabellingProject
 from posekit.web.records import InstanceRecord
-from posekit.web.review import Review
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +38,10 @@ class Assistant:
     def __init__(
         self,
         project: LabellingProject,
-        load: Callable[[], FewShotPredictor],
-        review: Review | None = None,
+        load: Callable[[], Predictor],
+        is_reviewed: Callable[[int], bool] = lambda _: False,
     ) -> None:
-        self._project, self._load, self._review = project, load, review
+        self._project, self._load, self._is_reviewed = project, load, is_reviewed
         self._chooser = Chooser(len(project.pictures))
         self._predictor: PagePredictor | None = None
         self._learnt: LabelSet | None = None
@@ -66,10 +66,7 @@ class Assistant:
         finally:
             self._stopping.set()
             self._wake.set()
-            thread.join(1)
-            if thread.is_alive():  # Python may crash if it exits under a running model.
-                logger.info("Your work is saved. Waiting for the model to stop.")
-                thread.join(_STOP_SECONDS)
+            thread.join(_STOP_SECONDS)  # Python may crash under a running model.
 
     @property
     def state(self) -> str:
@@ -90,8 +87,19 @@ class Assistant:
 
     def prediction(self, index: int) -> list[InstanceRecord] | None:
         """The newest prediction, which may predate the newest supports."""
-        found = self._predictions.get(index)
-        return found if found is None or self._project.fits(found) else None
+        return self._predictions.get(index) if self._knows_the_keypoints() else None
+
+    def will_predict(self, index: int) -> bool:
+        """Whether a prediction for a picture with no labels is still on its way."""
+        if self.problem or self.prediction(index) is not None:
+            return False
+        if self._predictor is None or self._is_behind():
+            return any(map(count_shown, self._project.file.accepted.values()))
+        return self._has_supports or self._busy
+
+    def _knows_the_keypoints(self) -> bool:
+        learnt = self._learnt
+        return learnt is not None and learnt.categories == self._project.categories
 
     def ask(self, index: int, category: int, box: Box | None) -> list[InstanceRecord]:
         """Wait for the instance in a box, or without one for a new search."""
@@ -119,6 +127,8 @@ class Assistant:
                 if not self.step():
                     self._wake.wait()
             except Exception as error:  # Labelling goes on without the model.
+                if self._stopping.is_set():
+                    return
                 self.problem = describe(error)
                 logger.warning("The model cannot help: %s", self.problem)
                 if self._predictor is None:
@@ -128,10 +138,12 @@ class Assistant:
         """Do the most urgent piece of work; false if there is none."""
         predictor = self._predictor
         if predictor is None:
-            self._predictor = PagePredictor(self._load(), self._project)
+            self._predictor = page_predictor(self._load(), self._project)
             return True
         if self._is_behind():
             self._busy = True
+            if not self._knows_the_keypoints():
+                self._predictions = {}
             self._learnt, self._has_supports = self._project.file.labels, False
             self._fresh, self.problem = set(), None
             self._unchecked, self._learnt_at = self._unchecked + 1, time.monotonic()
@@ -174,7 +186,7 @@ class Assistant:
         key = self._project.pictures.key(index)
         if key in self._project.drafts or key in self._project.file.accepted:
             return False
-        if self._review and self._review.prediction(index) is not None:
+        if self._is_reviewed(index):
             return False
         self._fresh.add(index)
         self._busy = True

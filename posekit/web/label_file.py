@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,14 @@ from posekit.io.problems import collecting, sentences
 from posekit.poses import Box, Category, ImageEntry, Instance, LabelSet
 from posekit.poses.labels import box_around
 from posekit.web.pictures import PictureLocator
-from posekit.web.records import InstanceRecord, Key, track_of
+from posekit.web.records import InstanceRecord, Key, Sources, track_of
 
 _KEPT_BACKUPS = 10
+
+
+class Content(NamedTuple):
+    labels: LabelSet
+    entries: dict[Key, ImageEntry]
 
 
 class LabelFile:
@@ -33,6 +39,7 @@ class LabelFile:
         entries: Those whose pictures were found, with the last changed one last.
         accepted: Those of `entries` that a person has labelled.
         missing: The names of the labelled pictures that were not found.
+        readings: How often the file has been read.
     """
 
     def __init__(self, path: Path, locator: PictureLocator, backups: Path) -> None:
@@ -43,7 +50,7 @@ class LabelFile:
         self.missing: list[str] = []
         # What the page does not show of an instance must outlive Delete and Undo.
         self._originals: dict[tuple[Key, int | None], Instance] = {}
-        self._stamp, self._backed_up = "", True
+        self._stamp, self._backed_up, self.readings = "", True, 0
         self.reload()
 
     def reload(self) -> bool:
@@ -74,6 +81,7 @@ class LabelFile:
             (key, i.id): i for key, e in self.entries.items() for i in e.instances
         }
         self._stamp, self._backed_up = stamp, False
+        self.readings += 1
         return True
 
     def label(self, key: Key) -> list[InstanceRecord] | None:
@@ -93,7 +101,7 @@ class LabelFile:
         old = self.entries.get(key)
         if old is None:
             number = max((entry.id for entry in images), default=0) + 1
-            old = replace(picture, id=number, file_name=key[0])
+            old = replace(picture, id=number, file_name=self._name(key))
             images.append(old)
         tracks = {track_of(i): i.track_id for _, i in self.labels.instances()}
         instances = [self._instance(key, record, tracks) for record in label or []]
@@ -109,23 +117,44 @@ class LabelFile:
         others = {k: entry for k, entry in self.entries.items() if k != key}
         self._index(others if bare else others | {key: new})
 
-    def put_category(self, category: Category) -> None:
-        """Add or replace a category. Its instances gain or lose points at the end."""
-        size = category.num_keypoints
+    def content(self) -> Content:
+        return Content(self.labels, self.entries)
 
-        def resized(instance: Instance) -> Instance:
-            if instance.category_id != category.id or len(instance.points) == size:
+    def replace(self, content: Content) -> None:
+        if content.labels is not self.labels:
+            self._write(content.labels)
+            self._index(content.entries)
+
+    def with_category(self, category: Category, sources: Sources) -> Content:
+        """With a category added or replaced, and its instances' points rearranged."""
+
+        def arranged(instance: Instance) -> Instance:
+            if instance.category_id != category.id:
                 return instance
-            return _with_points(instance, InstanceRecord.of(instance).instance(size))
+            # An index of -1 takes the row of zeros that is added here.
+            order = [-1 if k is None else k for k in sources]
+            points = np.pad(instance.points, ((0, 1), (0, 0)))[order]
+            flags = np.pad(instance.visibility, (0, 1))[order]
+            return _with_points(instance, Instance(points, flags, category.id))
 
         by_id = {c.id: c for c in [*self.labels.categories, category]}
         images = {
-            entry: replace(entry, instances=[resized(i) for i in entry.instances])
+            entry: replace(entry, instances=[arranged(i) for i in entry.instances])
             for entry in self.labels.images
         }
-        labels = replace(self.labels, categories=[*by_id.values()])
-        self._write(replace(labels, images=[*images.values()]))
-        self._index({key: images[entry] for key, entry in self.entries.items()})
+        return Content(
+            replace(
+                self.labels, categories=[*by_id.values()], images=[*images.values()]
+            ),
+            {key: images[entry] for key, entry in self.entries.items()},
+        )
+
+    def _name(self, key: Key) -> str:
+        """A new picture's name, in the style of the file's own."""
+        for (name, _), entry in self.entries.items():
+            if name.endswith(f"/{entry.file_name}"):
+                return key[0].removeprefix(name.removesuffix(entry.file_name))
+        return key[0]
 
     def _index(self, entries: dict[Key, ImageEntry]) -> None:
         self.entries = entries
@@ -140,10 +169,7 @@ class LabelFile:
             same_area = box == old.box or old.extra.get("segmentation")
             new = _with_points(old, new)
             new.box, new.area = box, old.area if same_area else None
-        if (track := record.track) != track_of(new):
-            new.track_id = None if track is None else _track_id(track, tracks)
-            new.track_name = None if track == str(new.track_id) else track
-        return new
+        return with_track(new, record.track, tracks)
 
     def _write(self, labels: LabelSet) -> None:
         if not self._backed_up and self.path.exists():
@@ -199,11 +225,17 @@ def _moved_box(old: Instance, new: Instance) -> Box | None:
     return old.box if np.allclose(grown, old.box) else grown
 
 
-def _track_id(track: str, tracks: dict[str | None, int | None]) -> int | None:
-    """The number that goes with a track's name. `tracks` learns a new one."""
-    if tracks.get(track) is None:
+def with_track(
+    instance: Instance, track: str | None, tracks: dict[str | None, int | None]
+) -> Instance:
+    """On the track of that name. `tracks` numbers the names, and learns new ones."""
+    if track == track_of(instance):
+        return instance
+    if track is not None and tracks.get(track) is None:
         taken = set(tracks.values())
         is_number = track.isascii() and track.isdecimal() and len(track) < 10
         first = int(track) if is_number else 1
         tracks[track] = next(number for number in count(first) if number not in taken)
-    return tracks[track]
+    number = None if track is None else tracks[track]
+    name = None if track == str(number) else track
+    return replace(instance, track_id=number, track_name=name)

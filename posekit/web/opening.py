@@ -16,7 +16,8 @@ from posekit.io.locks import locked
 from posekit.io.output import Output, check_writable
 from posekit.io.problems import Problem, collecting, sentences
 from posekit.media.finder import ImageFinder
-from posekit.poses import ImageEntry, LabelSet
+from posekit.poses import Category, ImageEntry, LabelSet
+from posekit.web.categories import match_category, save_category
 from posekit.web.label_file import is_accepted
 from posekit.web.pictures import PictureLocator, Pictures
 from posekit.web.project import LabellingProject, own_folder
@@ -41,6 +42,9 @@ class Opened:
     notices: list[str]
     skipped: list[Problem]
 
+    def is_reviewed(self, index: int) -> bool:
+        return self.review is not None and index in self.review.entries
+
 
 def exports_folder(labels: Path) -> Path:
     return labels.with_name(f"{labels.stem}-exports")
@@ -54,11 +58,15 @@ def open_project(
     review: Path | None = None,
     keypoints: Sequence[str] = (),
     images_dir: Path | None = None,
+    categories: Sequence[Category] = (),
 ) -> Iterator[Opened]:
     """Open `labels`, or start it, and keep other pages out of it.
 
     Only a COCO file that can be written back whole is changed in place. For any other
     the work goes into a COCO file beside it.
+
+    Args:
+        categories: Those that the model knows already.
     """
     notices: list[str] = []
     skipped: list[Problem] = []
@@ -84,6 +92,8 @@ def open_project(
             pictures = Pictures(inputs, path.parent)
         project = LabellingProject(path, pictures, locator)
         _start_category(project, tuple(keypoints))
+        for own in categories:
+            match_category(own, project, "The model gives", alone=len(categories) == 1)
         reviewed = Review(results, project) if results else None
         skipped += problems + pictures.skipped
         opened = Opened(project, inputs, reviewed, notices, skipped)
@@ -163,11 +173,11 @@ def _named_files(
 
 def _start_category(project: LabellingProject, keypoints: tuple[str, ...]) -> None:
     if keypoints and not project.categories:
-        project.save_category(None, CategoryRecord(name="animal", keypoints=keypoints))
+        save_category(project, None, CategoryRecord(name="animal", keypoints=keypoints))
     elif keypoints and all(c.keypoint_names != keypoints for c in project.categories):
         raise PosekitError(
             f"{project.path} has other keypoints than --keypoints. Leave that out; the "
-            "page can rename keypoints and add new ones."
+            "page can change the keypoints."
         )
 
 

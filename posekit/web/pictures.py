@@ -22,6 +22,10 @@ class PictureFile:
     first: int
     frames: int | None
 
+    @property
+    def last(self) -> int:
+        return self.first + (self.frames or 1) - 1
+
 
 class Pictures:
     """The given images and frames, in order. Their names count from `home`."""
@@ -43,8 +47,11 @@ class Pictures:
     def __len__(self) -> int:
         return self._total
 
+    def file(self, index: int) -> PictureFile:
+        return self.files[bisect_right(self.files, index, key=lambda f: f.first) - 1]
+
     def key(self, index: int) -> Key:
-        file = self.files[bisect_right(self.files, index, key=lambda f: f.first) - 1]
+        file = self.file(index)
         return file.name, None if file.frames is None else index - file.first
 
     def index(self, key: Key | None) -> int | None:

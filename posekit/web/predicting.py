@@ -3,12 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from posekit.errors import PosekitError
-from posekit.poses import Box, ImageEntry, Instance, LabelSet
-from posekit.poses.predictor import FewShotPredictor
+from posekit.poses import Box, Category, ImageEntry, Instance, LabelSet
+from posekit.poses.categories import as_category
+from posekit.poses.predictor import FewShotPredictor, Predictor
 from posekit.results.linking import tracked
+from posekit.web.categories import match_category
 from posekit.web.label_file import count_shown, is_shown
 from posekit.web.project import LabellingProject
 from posekit.web.records import InstanceRecord, Key, track_of
@@ -23,18 +26,90 @@ _NEIGHBOURS = 3
 _MOST_SUSPECTS = 3
 
 
-class PagePredictor:
-    """The model with the project's labels as its supports. For one thread only."""
+def page_predictor(model: Predictor, project: LabellingProject) -> "PagePredictor":
+    # Not isinstance, which would ask a model with no supports for its categories.
+    kind = _FewShot if hasattr(model, "set_supports") else PagePredictor
+    return kind(model, project)
 
-    def __init__(self, model: FewShotPredictor, project: LabellingProject) -> None:
+
+class PagePredictor:
+    """A model that knows its categories, as a tracker does. For one thread only."""
+
+    def __init__(self, model: Predictor, project: LabellingProject) -> None:
         self._model, self._project = model, project
         self._finder = project.new_finder()
         self._accepted: dict[Key, ImageEntry] = {}
+        self._matches: dict[int, tuple[Category, Category]] = {}
+
+    def learn(self) -> bool:
+        """Take in the accepted pictures; false if it cannot predict yet."""
+        project, own = self._project, self._model.categories
+        self._accepted = project.file.accepted
+        self._matches = {
+            c.id: match_category(c, project, "The model gives", alone=len(own) == 1)
+            for c in own
+        }
+        return True
+
+    def embed(self, index: int) -> np.ndarray:
+        return (
+            cv2.resize(
+                self.pixels(index), (16, 16), interpolation=cv2.INTER_AREA
+            ).ravel()
+            / 255
+        )
+
+    def pixels(self, index: int) -> np.ndarray:
+        project = self._project
+        return self._finder.load(project.entry(project.pictures.key(index)))
+
+    def search(
+        self, index: int, pixels: np.ndarray, *, every_point: bool = False
+    ) -> list[InstanceRecord]:
+        (found,) = self._model.predict_batch([pixels], max_instances="auto")
+        found = [as_category(i, *self._matches[i.category_id]) for i in found]
+        self._name_tracks(self._project.pictures.key(index), found)
+        return _records(found, pixels)
+
+    def fill(self, pixels: np.ndarray, box: Box, category: int) -> list[InstanceRecord]:
+        for own, known in self._matches.values():
+            if known.id == category:
+                (found,) = self._model.predict_batch([pixels], [[box]], category=own.id)
+                return _records([as_category(i, own, known) for i in found], pixels)
+        raise PosekitError("The model does not know this category.")
+
+    def check(self) -> list[dict[str, Any]]:
+        """Each category's leave-one-out error, as the page shows it."""
+        return []
+
+    def _name_tracks(self, key: Key, found: list[Instance]) -> None:
+        name, frame = key
+        if frame is None:
+            return
+        offsets = sorted(range(-_TRACK_REACH, _TRACK_REACH + 1), key=abs)
+        near = (self._accepted.get((name, frame + offset)) for offset in offsets)
+        entry = next(filter(None, near), None)
+        if entry is None:
+            return
+        known = list(filter(is_shown, entry.instances))
+        before = [replace(instance, track_id=None) for instance in known]
+        list(tracked([ImageEntry(0, instances=own) for own in (before, found)], None))
+        names = {a.track_id: track_of(b) for a, b in zip(before, known, strict=True)}
+        for instance in found:
+            instance.track_name, instance.track_id = names.get(instance.track_id), None
+
+
+class _FewShot(PagePredictor):
+    """With the project's labels as its supports."""
+
+    _model: FewShotPredictor
+
+    def __init__(self, model: Predictor, project: LabellingProject) -> None:
+        super().__init__(model, project)
         self._supports = LabelSet([], [])
         self._history: dict[int, dict[int, float]] = {}
 
     def learn(self) -> bool:
-        """Take the accepted pictures as supports; false if there are none."""
         with self._project.lock:
             self._accepted = self._project.file.accepted
             self._supports = self._project.supports(MOST_SUPPORTS)
@@ -46,10 +121,6 @@ class PagePredictor:
 
     def embed(self, index: int) -> np.ndarray:
         return self._model.embed([self.pixels(index)])[0]
-
-    def pixels(self, index: int) -> np.ndarray:
-        project = self._project
-        return self._finder.load(project.entry(project.pictures.key(index)))
 
     def search(
         self, index: int, pixels: np.ndarray, *, every_point: bool = False
@@ -89,22 +160,7 @@ class PagePredictor:
             instance.visibility *= np.average(labelled, axis=0, weights=weights) >= 0.5
         return found
 
-    def _name_tracks(self, key: Key, found: list[Instance]) -> None:
-        name, frame = key
-        if frame is None:
-            return
-        offsets = sorted(range(-_TRACK_REACH, _TRACK_REACH + 1), key=abs)
-        near = (self._accepted.get((name, frame + offset)) for offset in offsets)
-        entry = next(filter(None, near), None)
-        known = [i for i in entry.instances if is_shown(i)] if entry else []
-        before = [replace(instance, track_id=None) for instance in known]
-        list(tracked([ImageEntry(0, instances=own) for own in (before, found)], None))
-        names = {a.track_id: track_of(b) for a, b in zip(before, known, strict=True)}
-        for instance in found:
-            instance.track_name, instance.track_id = names.get(instance.track_id), None
-
     def check(self) -> list[dict[str, Any]]:
-        """Each category's leave-one-out error, as the page shows it."""
         entry, index = self._project.entry, self._project.pictures.index
         places = {str(entry(key).ref): index(key) for key in self._accepted}
         summaries = []

@@ -4,20 +4,29 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from posekit.errors import PosekitError
+from posekit.io.stored import digest
 from posekit.media.finder import ImageFinder
 from posekit.poses import Category, ImageEntry, LabelSet
 from posekit.web.drafts import read_drafts, write_drafts
-from posekit.web.label_file import LabelFile, is_shown
+from posekit.web.label_file import Content, LabelFile, is_shown
 from posekit.web.pictures import PictureLocator, Pictures
-from posekit.web.records import CategoryRecord, InstanceRecord, Key, Version
+from posekit.web.records import (
+    CategoryRecord,
+    InstanceRecord,
+    Key,
+    Sources,
+    Version,
+    sources_by_name,
+)
+from posekit.web.renamings import Renamings
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +36,12 @@ class ConflictError(Exception):
 
     def __init__(self, stored: Version) -> None:
         self.stored = stored
+
+
+class Snapshot(NamedTuple):
+    file: Content
+    drafts: dict[Key, list[InstanceRecord]]
+    renamings: Renamings
 
 
 def own_folder(labels: Path) -> Path:
@@ -46,6 +61,8 @@ class LabellingProject:
         self.file = LabelFile(path, locator, own_folder(path) / "backups")
         self._drafts_path = own_folder(path) / "drafts.json"
         self.drafts = self._relocated(read_drafts(self._drafts_path))
+        self._renamings_path = own_folder(path) / "renamings.json"
+        self.renamings = Renamings.open(self._renamings_path)
         self.lock = threading.RLock()
         self.changes = 0
         self._finder = self.new_finder()
@@ -91,6 +108,30 @@ class LabellingProject:
             if self.file.reload():
                 self.changes += 1
                 self._set_aside_misfits()
+
+    def updated(
+        self, version: Version, keypoints: Mapping[int, tuple[str, ...]]
+    ) -> Version:
+        """A version from when the categories had these keypoints, by today's."""
+
+        def moved(record: InstanceRecord) -> InstanceRecord:
+            category = next(
+                (c for c in self.categories if c.id == record.category), None
+            )
+            former = keypoints.get(record.category)
+            if category is None or former in (None, category.keypoint_names):
+                return record
+            now = self.renamings.names_now(category, former or ()) or [*(former or ())]
+            used = (name for name, p in zip(now, record.points, strict=False) if p)
+            new = record.arranged(sources_by_name(now, category.keypoint_names))
+            if {*used} - {None, *category.keypoint_names} or not any(new.points):
+                raise PosekitError(f"{self.path} no longer has these keypoints.")
+            return new
+
+        label, draft = (
+            own and list(map(moved, own)) for own in (version.label, version.draft)
+        )
+        return Version(label=label, draft=draft)
 
     def save(self, key: Key, revision: tuple[str, str], new: Version) -> Version:
         """Put a picture's version on disk.
@@ -159,37 +200,67 @@ class LabellingProject:
         write_drafts(self._drafts_path, drafts)
         self.drafts = drafts
 
-    def save_category(
-        self, before: CategoryRecord | None, after: CategoryRecord
-    ) -> Category:
-        """Change the category that is `before`, or with None add one."""
-        with self.lock:
-            self.catch_up()
-            old = before and next(
-                (c for c in self.categories if CategoryRecord.of(c) == before), None
-            )
-            if before and not old:
-                raise PosekitError(
-                    f"'{before.name}' was just changed elsewhere. Look at it again."
-                )
-            number = max((category.id for category in self.categories), default=0) + 1
-            new = replace(
-                old or Category(number, "", ()),
-                name=after.name,
-                keypoint_names=after.keypoints,
-                skeleton=after.skeleton,
-            )
-            _check_category(new, [c for c in self.categories if c is not old])
-            if old and self._in_use(old):
-                _check_order(old.keypoint_names, new.keypoint_names)
-            self.file.put_category(new)
-            self.changes += 1
-            return new
+    def put_category(self, old: Category, new: Category, sources: Sources) -> None:
+        """Add or replace a category. Labels and drafts go with their keypoints."""
 
-    def _in_use(self, category: Category) -> bool:
-        drafted = (a.category for draft in self.drafts.values() for a in draft)
-        labelled = (i.category_id for _, i in self.file.labels.instances())
-        return category.id in drafted or category.id in labelled
+        def arranged(record: InstanceRecord) -> InstanceRecord:
+            return record.arranged(sources) if record.category == old.id else record
+
+        for key in self.file.accepted:
+            if not all(any(arranged(own).points) for own in self.file.label(key) or []):
+                raise PosekitError(
+                    f"An animal in {self.entry(key).ref} would have no point left. "
+                    "Give it another, or delete it, first."
+                )
+        drafts = {key: list(map(arranged, own)) for key, own in self.drafts.items()}
+        renamings = self.renamings
+        if old.keypoint_names and (old.keypoint_names, sources) != (
+            new.keypoint_names,
+            [*range(len(sources))],
+        ):
+            pairs = zip(sources, new.keypoint_names, strict=True)
+            now = {old.keypoint_names[k]: name for k, name in pairs if k is not None}
+            renamings = renamings.with_keypoints(old, now)
+        self.restore(Snapshot(self.file.with_category(new, sources), drafts, renamings))
+
+    def put_renamings(self, renamings: Renamings) -> None:
+        if renamings is not self.renamings:
+            renamings.save(self._renamings_path)
+            self.renamings = renamings
+            self.changes += 1
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.file.content(), self.drafts, self.renamings)
+
+    def revision(self) -> str:
+        """A digest of all the work, which another program's saving changes too."""
+        keys = sorted({*self.file.accepted, *self.drafts}, key=str)
+        return digest(
+            [(key, self.version(key).revision()) for key in keys],
+            [CategoryRecord.of(own).model_dump() for own in self.categories],
+            self.renamings.dump(),
+            self.file.readings,
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Put it all on disk.
+
+        Drafts have their points by position, so a kill must not leave them beside the
+        wrong keypoints. They wait in a spare file while the labels change.
+        """
+        self.changes += 1
+        drafts, spare = self.drafts, self._drafts_path.with_stem("drafts-interrupted")
+        if drafts:
+            write_drafts(spare, drafts)
+            self._put_drafts({})
+        try:
+            self.file.replace(snapshot.file)
+            drafts = snapshot.drafts
+            self.put_renamings(snapshot.renamings)
+        finally:
+            if drafts:
+                self._put_drafts(drafts)
+            spare.unlink(missing_ok=True)
 
     def supports(self, most: int) -> LabelSet:
         """Each category's `most` newest instances, with pictures named by full path."""
@@ -204,26 +275,3 @@ class LabellingProject:
                         own.instances.append(instance)
                 images += [own] if own.instances else []
             return LabelSet(self.categories, images[::-1], source=self.path)
-
-
-def _check_category(category: Category, others: list[Category]) -> None:
-    names = category.keypoint_names
-    if not names or not all(names):
-        raise PosekitError("Give at least one keypoint, and a name to each.")
-    if twice := [name for name, uses in Counter(names).items() if uses > 1]:
-        raise PosekitError(f"Two keypoints are named '{twice[0]}'. Rename one.")
-    known = set(range(len(names)))
-    if any(a == b or not {a, b} <= known for a, b in category.skeleton):
-        raise PosekitError("Each line of the skeleton joins two different keypoints.")
-    if any(other.name == category.name for other in others):
-        raise PosekitError(f"There is a category named '{category.name}' already.")
-
-
-def _check_order(old: tuple[str, ...], new: tuple[str, ...]) -> None:
-    """Points go by position, so a name that moved would take another's labels."""
-    moved = any(name in new and new.index(name) != k for k, name in enumerate(old))
-    if moved or len(new) < len(old):
-        raise PosekitError(
-            "These keypoints are in use, so none can be removed or moved. Rename "
-            "them, or add new ones at the end."
-        )

@@ -1,6 +1,7 @@
 """Instances and categories as the page and the drafts file hold them."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from posekit.poses import Category, Instance
 
 Key = tuple[str, int | None]
 """A picture: its file's name from the labels' folder, and its frame in a video."""
+
+Sources = list[int | None]
+"""Each of a category's keypoints' place before a change; None if it is new."""
 
 Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 
@@ -68,6 +72,10 @@ class InstanceRecord(Record):
                 points[k], visibility[k] = (point.x, point.y), 1 if point.hidden else 2
         return Instance(points, visibility, self.category)
 
+    def arranged(self, sources: Sources) -> Self:
+        points = dict[int | None, Point | None](enumerate(self.points))
+        return self.model_copy(update={"points": [points.get(k) for k in sources]})
+
     def fits(self, categories: list[Category]) -> bool:
         return any(
             c.id == self.category and not any(self.points[c.num_keypoints :])
@@ -114,6 +122,10 @@ class CategoryRecord(Record):
             keypoints=category.keypoint_names,
             skeleton=category.skeleton,
         )
+
+
+def sources_by_name(old: Sequence[str | None], new: Sequence[str]) -> Sources:
+    return [old.index(name) if name in old else None for name in new]
 
 
 def track_of(instance: Instance) -> str | None:

@@ -4,6 +4,7 @@ import logging
 import mimetypes
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,11 +15,14 @@ from waitress import create_server
 from werkzeug.exceptions import HTTPException
 
 from posekit.errors import PosekitError
-from posekit.poses.predictor import FewShotPredictor
+from posekit.poses.predictor import Predictor
 from posekit.web.assistant import Assistant, describe
 from posekit.web.opening import Opened
 from posekit.web.project import ConflictError
+from posekit.web.rerun import Rerun
+from posekit.web.review_routes import review_routes
 from posekit.web.routes import Json, project_id, routes, version_json
+from posekit.web.undo import UndoSteps
 
 _HOST = "127.0.0.1"
 _PORTS = range(20000, 30000)  # below those that systems hand out by themselves
@@ -35,7 +39,7 @@ _HEADERS = {
 
 def serve(
     opened: Opened,
-    load: Callable[[], FewShotPredictor],
+    load: Callable[[], Predictor],
     port: int | None,
     ready: Callable[[str], object],
 ) -> None:
@@ -46,18 +50,27 @@ def serve(
         port: None for the label file's usual one; 0 for any free one.
         ready: Is given the page's address once it can be opened.
     """
-    assistant = Assistant(opened.project, load, opened.review)
+    assistant = Assistant(opened.project, load, opened.is_reviewed)
+    rerun = Rerun(opened)
     token = secrets.token_urlsafe(18)
     with _listen(opened, port) as listener:
         host = f"{_HOST}:{listener.getsockname()[1]}"
-        app = create_app(opened, assistant, host, token)
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        app = create_app(opened, assistant, host, token, rerun)
+        logging.getLogger("waitress").setLevel(logging.ERROR)
         server = create_server(
             app, sockets=[listener], threads=8, max_request_body_size=_MOST_BYTES
         )
         with suppress(KeyboardInterrupt), assistant.working():
+            signal.signal(signal.SIGINT, _stop_once)
             ready(f"http://{host}/{token}/")
             server.run()
+        rerun.stop()
+
+
+def _stop_once(*_: object) -> None:
+    # An impatient second Ctrl+C would end in a traceback, or a crash.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _listen(opened: Opened, port: int | None) -> socket.socket:
@@ -75,12 +88,23 @@ def _listen(opened: Opened, port: int | None) -> socket.socket:
         ) from error
 
 
-def create_app(opened: Opened, assistant: Assistant, host: str, token: str) -> Flask:
+def create_app(
+    opened: Opened,
+    assistant: Assistant,
+    host: str,
+    token: str,
+    rerun: Rerun | None = None,
+) -> Flask:
     # Windows takes these from its registry, where .js is often plain text.
     mimetypes.add_type("text/javascript", ".js")
     app = Flask(__name__, static_folder=None)
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    app.register_blueprint(routes(opened, assistant), url_prefix=f"/{token}")
+    steps, rerun = UndoSteps(opened.project), rerun or Rerun(opened)
+    for own in (
+        routes(opened, assistant, steps, rerun),
+        review_routes(opened, steps, rerun),
+    ):
+        app.register_blueprint(own, url_prefix=f"/{token}")
 
     @app.before_request
     def guard() -> None:

@@ -86,15 +86,17 @@ def test_a_labelled_frame_keeps_its_labels_and_names_the_tracks(dots, label, mod
     } == {(7, "red", True), (1, "green", False)}
 
 
-def test_one_picture_with_other_identities_renames_nothing(dots, label, caplog):
+def test_a_labelled_frame_is_not_outvoted(dots, label, caplog):
     video = dots.video("a.mp4")
     entries = [
         (video, frame, [label(frame, dot, track_id=ids[dot]) for dot in (0, 1)])
-        for frame, ids in ((1, (2, 1)), (5, (1, 2)), (9, (2, 1)))
+        for frame, ids in ((1, (2, 1)), (5, (2, 1)), (9, (1, 2)))
     ]
     dots.run(dots.Finder(), video, support=[dots.labels("l.json", *entries)])
-    assert {a["track_id"] for a in dots.annotations() if a["keypoints"][4] < 24} == {2}
-    assert "2 labelled animal(s) have another identity" in caplog.text
+    upper = [a["track_id"] for a in dots.annotations() if a["keypoints"][4] < 24]
+    assert upper[:6] == [2] * 6 and upper[9:] == [1] * 3
+    assert upper == sorted(upper, reverse=True)
+    assert "labelled frames 5 and 9" in caplog.text
 
 
 def test_the_model_adds_only_the_animals_that_a_picture_may_still_lack(dots, label):

@@ -10,11 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from posekit.formats import read_labels
+from posekit.io.output import Output
+from posekit.media.video_writer import VideoWriter
 from posekit.web.assistant import Assistant
 from posekit.web.opening import open_project
 from posekit.web.server import create_app
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 12_000
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ class Client:
 
     def __init__(self, opened, model):
         self.opened, self.project = opened, opened.project
-        self.assistant = Assistant(opened.project, lambda: model, opened.review)
+        self.assistant = Assistant(opened.project, lambda: model, opened.is_reviewed)
         self.http = create_app(opened, self.assistant, "localhost", "key").test_client()
 
     def get(self, path):
@@ -173,6 +176,11 @@ class Tab:
         self.hover(end)
         self.page.mouse.up()
 
+    def go(self, number):
+        self.page.fill("#position", str(number))
+        self.press("Enter")
+        self.shows("#name", str(number))
+
     def index(self):
         return int(self.page.locator("#position").input_value()) - 1
 
@@ -180,7 +188,7 @@ class Tab:
 @pytest.fixture
 def tab(chromium):
     """Open an address in one browser profile. A script's error fails the test."""
-    context = chromium.new_context(viewport={"width": 1280, "height": 660})
+    context = chromium.new_context(viewport={"width": 1366, "height": 650})
     context.set_default_timeout(PATIENCE_MS)
     faults = []
     context.on("weberror", lambda error: faults.append(error.error))
@@ -214,5 +222,57 @@ def stored():
             )
             for image in data["images"]
         }
+
+    return read
+
+
+@pytest.fixture
+def pair(world, tmp_path, monkeypatch):
+    """clip.mp4 of two cards that stand still, and a writer of its results, found.json.
+
+    The writer takes each frame's track numbers for the left and the right card.
+    """
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    frame = world.ground(rng, 192, 96)
+    cards = [world.draw(frame, rng, (x, 48), 60)[0] for x in (48, 144)]
+
+    def write(tracks):
+        with VideoWriter(Output("clip.mp4")) as video:
+            for _ in tracks:
+                video.write(frame)
+        results = {
+            "categories": [{"id": 1, "name": "card", "keypoints": list("abcd")}],
+            "images": [
+                {"id": n, "file_name": "clip.mp4", "frame": n}
+                for n in range(len(tracks))
+            ],
+            "annotations": [
+                {
+                    "image_id": n,
+                    "keypoints": np.c_[card, [2] * 4].ravel().tolist(),
+                    "keypoint_scores": [0.8] * 4,
+                    "track_id": track,
+                }
+                for n, own in enumerate(tracks)
+                for card, track in zip(cards, own, strict=True)
+                if track
+            ],
+        }
+        Path("found.json").write_text(json.dumps(results))
+        return cards
+
+    return write
+
+
+@pytest.fixture
+def left_tracks():
+    """The track of the card on the left, in each frame of some results."""
+
+    def read(path):
+        left = (
+            i for _, i in read_labels(path).instances() if i.points[:, 0].mean() < 96
+        )
+        return [own.track_name or own.track_id for own in left]
 
     return read

@@ -125,7 +125,7 @@ def test_the_real_model_predicts_with_one_fit(photos, client, tiny_dino, monkeyp
     )
     fits, fit = [], model.engine.fit
     monkeypatch.setattr(model.engine, "fit", lambda *a: fits.append(a) or fit(*a))
-    predictor = predicting.PagePredictor(model, page.project)
+    predictor = predicting.page_predictor(model, page.project)
     assert predictor.learn()
     (animal,) = predictor.search(4, predictor.pixels(4))
     assert_allclose(places(animal.model_dump()), photos[4], atol=6)

@@ -57,17 +57,19 @@ def test_from_an_empty_file_to_an_export_with_a_restart(photos, server, tab, sto
 
     page.press("Control+e")
     page.shows("#command", "posekit predict images --support labels.json --out found")
-    page.page.select_option("[name=format]", "deeplabcut")
-    page.page.click("[name=write]")
+    page.page.select_option("#export-dialog select", "deeplabcut")
+    page.page.click("#export-dialog [name=write]")
     page.shows("#exported", "1 mark of a hidden point")
-    exported = read_labels("labels-exports/deeplabcut/CollectedData.csv")
+    exported = read_labels("labels-exports/deeplabcut/config.yaml")
     assert exported.categories[0].keypoint_names == ("red", "green", "blue", "yellow")
     assert len(exported.images) == 3
-    for (_, own), index in zip(exported.instances(), [0, second, third], strict=True):
+    for entry, own in exported.instances():
+        index = int(Path(entry.file_name).stem) - 1
         assert_allclose(own.points[own.labelled], photos[index][own.labelled], atol=1)
     assert stored()[f"images/{third + 1}.png"][0, :, 2].tolist() == [1, 2, 2, 0]
     assert read_labels("labels.json").categories[0].skeleton == ((0, 1),)
-    assert "holds 3 accepted" in running.interrupt()
+    said = running.interrupt()
+    assert said.count("Stopped.") == 1 and "holds 3 accepted" in said
     assert running.process.returncode == 0
 
 
@@ -158,6 +160,8 @@ def test_animals_tracks_and_undo_in_a_reviewed_video(
     page.shows("#name", "frame 6")
     page.shows("#standing", "Result under review")
     page.press("Enter")
+    page.shows("#name", "frame 7")
+    page.press("p")
     page.shows("#standing", "Accepted")
     page.saved()
     page.press("b")
@@ -167,7 +171,10 @@ def test_animals_tracks_and_undo_in_a_reviewed_video(
     assert len(stored("l.json")[6]) == 1
     page.press("t")
     page.page.keyboard.type("second\n")
+    page.counts("dialog[open]", 0)
     page.press("Enter")
+    page.shows("#name", "frame 7")
+    page.press("p")
     page.shows("#standing", "Accepted")
     page.saved()
     assert_allclose(stored("l.json")[6][:, :3, :2], [left[:3], right[:3]], atol=1.5)

@@ -60,9 +60,9 @@ def found(photos, world):
 def test_results_are_predictions_and_are_never_rewritten(found, client, stored, photos):
     before = found.read_bytes()
     page = client(labels=found)
-    about = page.get("api/project").json
-    assert about["scores"] == [1, 0.8, 0.8, 0.8, 0]
-    assert about["start"] == about["flagged"][0] == 4
+    review = page.get("api/review").json
+    assert review["strips"][0]["scores"] == [1, 0.8, 0.8, 0.8, -1]
+    assert page.get("api/project").json["start"] == review["stretches"][0]["at"] == 4
     assert "nothing was found" in page.view(4)["flags"]
     view = page.settle(1)["view"]
     assert (view["label"], view["prediction"][0]["points"][0]["score"]) == (None, 0.8)
@@ -72,13 +72,20 @@ def test_results_are_predictions_and_are_never_rewritten(found, client, stored, 
     assert found.read_bytes() == before
 
 
-def test_results_open_again_after_a_rename(found, client):
+@pytest.mark.parametrize("first", [0, None])
+def test_results_open_again_after_a_rename_or_a_replacement(found, client, first):
     page = client(labels=found)
     (before,) = page.status(1)["labels"]["categories"]
     after = before | {"keypoints": ["crimson", *before["keypoints"][1:], "new"]}
-    page.post("category", before=before, after=after)
+    page.post("category", before=before, after=after, sources=[first, 1, 2, 3, None])
     (prediction,) = client(labels=found).view(1)["prediction"]
-    assert [bool(point) for point in prediction["points"]] == [True] * 4 + [False]
+    assert [bool(point) for point in prediction["points"]] == [
+        first == 0,
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 def test_the_next_command_fits_the_labels(photos, client, world):

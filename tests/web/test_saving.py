@@ -152,21 +152,3 @@ def test_an_empty_picture_is_a_label_and_one_taken_back_is_not(page, photos, sto
     page.save(1, draft=animals)
     assert {name: len(rows) for name, rows in stored().items()} == {"images/1.png": 0}
     assert page.status(0)["labels"]["accepted"] == [0]
-
-
-def test_keypoints_in_use_can_be_renamed_and_added_but_not_moved(page, photos, stored):
-    def change(keypoints, before=None):
-        before = before or page.status(0)["labels"]["categories"][0]
-        return page.post(
-            "category", before=before, after=before | {"keypoints": keypoints}
-        )
-
-    first = page.status(0)["labels"]["categories"][0]
-    revision = page.save(0, [page.animal(photos[0])]).json["revision"]
-    for names in (NAMES[::-1], NAMES[:3], ["new", *NAMES]):
-        assert "in use" in change(names).json["error"]
-    assert "Two keypoints" in change([*NAMES, "red"]).json["error"]
-    assert change(["crimson", *NAMES[1:], "new"]).status_code == 200
-    assert stored()["images/1.png"][0, :, 2].tolist() == [2, 2, 2, 2, 0]
-    assert page.view(0)["revision"] == revision
-    assert "changed elsewhere" in change([*NAMES, "other"], first).json["error"]

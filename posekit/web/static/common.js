@@ -23,6 +23,8 @@ export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
+export const paragraphs = (texts) => texts.map((text) => element("p", {}, text));
+
 let toastTimer;
 
 export function toast(text) {

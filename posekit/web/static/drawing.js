@@ -17,7 +17,7 @@ function redraw() {
     paint();
     $("#marks").replaceChildren(...(state.view?.image && state.shown.marks ? marks() : []));
     const aiming = state.tool === "box" || (isPlacing() && !state.drag?.moved);
-    stage.className = state.drag?.moved && state.drag.hit ? "dragging" : aiming ? "aiming" : state.hover ? "over" : "";
+    stage.className = state.asking ? "waiting" : state.drag?.moved && state.drag.hit ? "dragging" : aiming ? "aiming" : state.hover ? "over" : "";
   });
 }
 
@@ -50,6 +50,10 @@ function marks() {
   const groups = state.instances.map(drawAnimal);
   groups.push(...groups.splice(state.animal, 1), ...names());
   if (state.drag?.box) groups.push(element("svg:rect", { class: "box", ...extent([state.drag.start, state.drag.box]) }));
+  if (state.asking?.box) {
+    const [x, y, width, height] = state.asking.box;
+    groups.push(element("svg:rect", { class: "box waiting", ...extent([{ x, y }, { x: x + width, y: y + height }].map(toScreen)) }));
+  }
   if (isPlacing() && state.pointer && !state.drag && !state.tool) {
     const { x, y } = state.pointer;
     groups.push(element("svg:text", { class: "next", x: x + 14, y: y + 26 }, categoryOf(chosenAnimal()).keypoints[state.keypoint]));

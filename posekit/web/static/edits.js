@@ -1,9 +1,8 @@
 // What a person can do to the animals and points on show.
 
 import { api, clamp, toast } from "./common.js";
-import {
-  advance, blankAnimal, categoryOf, chosenAnimal, commit, commitEdit, emit, isPlacing, placed, refresh, show, state,
-} from "./session.js";
+import { blankAnimal, categoryOf, chosenAnimal, emit, isPlacing, placed, show, state } from "./session.js";
+import { changeProject, commit, commitEdit, cursor } from "./undo.js";
 
 export const DOUBTFUL = 0.5;
 
@@ -31,13 +30,13 @@ function chooseNextUnplaced() {
 }
 
 export function place(x, y) {
-  const [instance, keypoint] = [chosenAnimal(), state.keypoint];
+  const [instance, keypoint, placing] = [chosenAnimal(), state.keypoint, cursor()];
   // Only a new animal is clicked through in order; elsewhere gaps are meant.
   const inOrder = !instance.points.slice(keypoint).some(Boolean) && instance.points.every((p) => p?.score == null);
   put(instance, keypoint, x, y);
   if (inOrder) chooseNextUnplaced();
   state.hover = { animal: state.animal, keypoint };
-  commitEdit();
+  commitEdit(placing);
 }
 
 /** Change the point under the pointer, or else the chosen one. */
@@ -91,23 +90,17 @@ export function removeAnimal() {
   else addAnimal(categoryOf(gone));
 }
 
-/** Taking a name that another animal has swaps the two, which mends a switch. */
-export function nameTrack(name) {
-  const instance = chosenAnimal();
-  const holder = name && state.instances.find((other) => other.track === name);
-  if (holder) holder.track = instance.track;
-  instance.track = name || null;
-  if (placed(state.instances).length) commitEdit();
-  else emit();
-}
-
 /** Have the model fill in one animal in a box, or without a box predict the picture anew. */
 export async function askModel(box = null) {
   const { view } = state;
   const { category } = chosenAnimal();
   const edits = state.undo.length;
-  toast("Asking the model…");
-  const { instances } = await api("predict", { at: view.index, category, box });
+  const asking = (state.asking = { box });
+  emit();
+  const { instances } = await api("predict", { at: view.index, category, box }).finally(() => {
+    if (state.asking === asking) state.asking = null;
+    emit();
+  });
   if (view !== state.view || state.moving || state.drag || (!box && edits !== state.undo.length)) {
     return toast("The model's prediction came after you had moved on, and was not used.");
   }
@@ -122,19 +115,7 @@ export async function toggleBone(from, to) {
   const before = categoryOf(chosenAnimal());
   const others = before.skeleton.filter((bone) => !(bone.includes(from) && bone.includes(to)));
   const skeleton = others.length < before.skeleton.length ? others : [...others, [from, to]];
-  await api("category", { before, after: { ...before, skeleton } });
-  await refresh();
-}
-
-export function accept({ empty = false } = {}) {
-  const label = structuredClone(placed(state.instances));
-  // A quick second Enter must not declare a picture empty before its prediction has come.
-  if (!label.length && !empty) return toast("There are no points here. Shift+Enter accepts the picture as empty.");
-  for (const point of label.flatMap((instance) => instance.points)) if (point) point.score = null;
-  commit({ label, draft: null });
-  show();
-  emit();
-  return advance();
+  await changeProject("category", { before, after: { ...before, skeleton } });
 }
 
 /** Drop the draft, or else turn the accepted labels back into one. */

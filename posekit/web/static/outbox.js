@@ -40,6 +40,14 @@ export const outbox = {
     remember();
   },
 
+  /** Wait until the server has every edit. */
+  async emptied() {
+    while (entries.length) {
+      if (outbox.problem) throw new Error("Some edits are not saved yet. Try again when they are.");
+      await new Promise((resolve) => setTimeout(resolve, 30));
+    }
+  },
+
   pending: (picture) => find(picture)?.versions.at(-1),
   savedSince: (picture, time) => savedAt.get(String(picture)) >= time,
 };

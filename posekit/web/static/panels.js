@@ -1,5 +1,6 @@
 // The bars and the side panel, which show the state and change nothing by themselves.
 
+import { awaitsGuess } from "./accepting.js";
 import { reveal } from "./camera.js";
 import { $, colour, count, element } from "./common.js";
 import { animalColour, trackTitle } from "./drawing.js";
@@ -27,16 +28,17 @@ function standing({ label, draft, prediction, reviewed }) {
 }
 
 function hint() {
-  const { view, model, tool } = state;
+  const { view, tool } = state;
   if (!view.image) return ["Press N to skip this picture."];
   if (!chosenAnimal()) return ["Press K to name your keypoints."];
+  if (state.asking) return ["The model is placing its points…"];
   if (tool === "box") return ["Drag a box around an animal, and the model fills in its points. Esc cancels."];
   if (tool === "link") return ["Click one point after another to join or part them. Esc ends."];
   if (isPlacing()) {
     const name = element("b", {}, categoryOf(chosenAnimal()).keypoints[state.keypoint]);
     const untouched = !view.draft && !view.label && !placed(state.instances).length;
     if (untouched && view.prediction) return ["The model found nothing. Press B to box the animal, or click ", name, "."];
-    if (untouched && state.labels.labelled && ["loading", "working"].includes(model.state)) return ["A prediction is on its way. You can also click ", name, " now."];
+    if (untouched && view.awaited) return ["A prediction is on its way. You can also click ", name, " now."];
     return ["Click ", name, ". Press X to leave it out."];
   }
   if (view.label && !view.draft) return ["Changes here go straight into your labels."];
@@ -103,11 +105,10 @@ function showAnimals() {
   part("#keypoints", [instance, keypoint, labels.categories], () =>
     instance ? categoryOf(instance).keypoints.map((name, k) => keypointRow(name, instance.points[k], k)) : []);
   part("#category", labels.categories, () => labels.categories.map((c) => element("option", { value: c.id }, c.name)));
-  part("#tracks", labels.tracks, () => labels.tracks.map((value) => element("option", { value })));
   $("#animals-title").textContent = instances.length > 1 ? `${instances.length} animals` : "Animals";
   $("#category").hidden = labels.categories.length < 2;
   if (document.activeElement !== $("#category")) $("#category").value = instance?.category;
-  if (document.activeElement !== $("#track")) $("#track").value = instance?.track ?? "";
+  $("#identities").hidden = !state.view.reviewed || state.view.picture[1] === null;
 }
 
 function render() {
@@ -122,9 +123,15 @@ function render() {
   $("#standing").dataset.standing = kind;
   $("#undo").disabled = !state.undo.length;
   $("#redo").disabled = !state.redo.length;
-  $("#accept").disabled = !view.image;
-  $("#accept").classList.toggle("primary", !empty);
-  part("#accept", empty, () => (empty ? ["Accept as empty"] : ["Accept ", element("kbd", {}, "Enter")]));
+  $("#accept").disabled = !view.image || empty || awaitsGuess();
+  $("#empty").disabled = !view.image || !empty || awaitsGuess();
+  $("#revert").disabled = !view.draft && !view.label;
+  $("#revert").textContent = view.label && !view.draft ? "Unaccept" : "Drop draft";
+  $("#play").textContent = state.playing ? "Pause" : "Play";
+  $("#cancel").hidden = !state.tool && !isPlacing();
+  const pressed = { names: state.shown.names, points: state.shown.marks, box: state.tool === "box", link: state.tool === "link" };
+  for (const [id, value] of Object.entries(pressed)) $(`#${id}`).ariaPressed = value;
+  for (const part of document.querySelectorAll(".reviewing")) part.hidden = !state.review;
   Object.assign($("#unreadable"), { hidden: !view.problem, textContent: view.problem ?? "" });
   Object.assign($("#flags"), { hidden: !view.flags.length || Boolean(view.label), textContent: view.flags.slice(0, 3).join("\n") });
   if (document.activeElement !== $("#position")) $("#position").value = view.index + firstNumber();
@@ -132,10 +139,10 @@ function render() {
   $("#progress").textContent = [
     `${labels.accepted.length.toLocaleString("en")} accepted`,
     labels.drafts.length && count(labels.drafts.length, "draft"),
-    project.flagged.length && `${project.flagged.length.toLocaleString("en")} flagged`,
-  ].filter(Boolean).join(" · ");
+  ].filter(Boolean).join(", ");
   $("#model").textContent = MODEL_STATES[model.state];
   $("#hint").replaceChildren(...hint());
+  $("#checks").hidden = Boolean(state.review) && !model.checks.length && !model.problem;
   part("#errors", [model.checks, model.problem], errors);
   showAnimals();
 }

@@ -3,10 +3,12 @@
 import { camera, extent, toPicture, toScreen, zoom } from "./camera.js";
 import { $, clamp, toast } from "./common.js";
 import { askModel, choose, place, put, toggleBone, toggleHidden } from "./edits.js";
-import { chosenAnimal, commitEdit, emit, isPlacing, placed, state } from "./session.js";
+import { chosenAnimal, emit, isPlacing, placed, state } from "./session.js";
+import { commitEdit } from "./undo.js";
 
 const REACH = 11; // screen pixels within which a point can be grabbed
 const SLACK = 3; // screen pixels that a click may move without becoming a drag
+const GESTURE_MS = 150; // between two steps of one scroll
 
 const stage = $("#stage");
 const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
@@ -30,6 +32,7 @@ function pointNear(pointer) {
 
 function press(event) {
   document.activeElement.blur();
+  state.playing = null;
   if (!state.view?.image || state.moving || !chosenAnimal() || state.drag) return;
   const start = pointerOf(event);
   const hit = event.button === 1 || state.tool === "box" ? null : pointNear(start);
@@ -88,11 +91,25 @@ function click({ start, hit, whole }) {
   else if (placed([chosenAnimal()]).length) choose(state.animal);
 }
 
+let gesture = { pans: false, until: 0 };
+
+/** A mouse's wheel turns in whole notches, and straight up or down. Two fingers do not. */
+function isTrackpad({ deltaMode, deltaX, deltaY, wheelDeltaY, timeStamp }) {
+  const notched = deltaMode !== 0 || (!deltaX && wheelDeltaY !== 0 && wheelDeltaY % 120 === 0 && wheelDeltaY !== -3 * deltaY);
+  gesture = { pans: timeStamp < gesture.until ? gesture.pans : !notched, until: timeStamp + GESTURE_MS };
+  return gesture.pans;
+}
+
 function wheel(event) {
   event.preventDefault();
+  if (!state.view?.image || state.drag) return;
+  if (!event.ctrlKey && isTrackpad(event)) {
+    Object.assign(camera, { x: camera.x - event.deltaX, y: camera.y - event.deltaY, mode: "free" });
+    return emit("draw");
+  }
   // A pinch arrives as small steps with Ctrl held.
   const steps = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey ? 5 : 1);
-  if (state.view?.image && !state.drag) zoom(Math.exp(-clamp(steps, -150, 150) / 500), pointerOf(event));
+  zoom(Math.exp(-clamp(steps, -150, 150) / 500), pointerOf(event));
 }
 
 Object.assign(stage, { onpointerdown: press, onpointermove: move, onpointerup: release, onpointercancel: release });

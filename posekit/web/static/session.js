@@ -1,4 +1,4 @@
-// What the page knows, the way from picture to picture, and undo.
+// What the page knows, and the way from picture to picture.
 //
 // A picture is named by [file name, frame]. Its version is {label, draft}: the accepted
 // instances, and edits that are not accepted yet; either may be null. An instance is
@@ -8,13 +8,20 @@
 import { api, clamp, request, same, toast } from "./common.js";
 import { outbox } from "./outbox.js";
 
-const POLL_MS = 500;
+const POLL_MS = 500, PLAY_MS = 40;
 const KEPT_IMAGES = 4;
 
 export const state = {
   project: null, // fixed while the server runs
   labels: null, // what follows from the labels: categories, tracks, accepted, drafts
   model: null,
+  review: null, // the results under review: their stretches and strips
+  results: null, // the id of those that the server has
+  rerun: null,
+  checked: new Set(), // the stretches that the person has passed, by their `at`
+  playing: null,
+  asking: null, // {box} while the model works on a request
+  shownAt: 0, // when the picture or its prediction came on screen
   useful: null,
   order: "useful",
   offline: null,
@@ -32,7 +39,7 @@ export const state = {
   redo: [],
 };
 
-const listeners = { change: [], draw: [], picture: [] };
+const listeners = { change: [], draw: [], picture: [], checked: [], finished: [] };
 export const on = (event, listener) => listeners[event].push(listener);
 export const emit = (event = "change") => listeners[event].forEach((listener) => listener());
 
@@ -75,15 +82,7 @@ export function show() {
   if (blank) state.keypoint = 0;
   else if (wasPlacing || !chosenAnimal()?.points[state.keypoint]) state.keypoint = null;
   state.hover = null;
-}
-
-// Saving
-
-const versionOf = ({ label, draft }) => ({ label, draft });
-
-function write(version) {
-  outbox.put(state.view.picture, state.view.revision, version);
-  Object.assign(state.view, version);
+  state.shownAt = performance.now();
 }
 
 /** Take what the server now has of a picture: a revision, and perhaps another tab's version. */
@@ -93,44 +92,9 @@ export function adopt(picture, stored) {
   if ("label" in stored) show();
 }
 
-export function commit(version) {
-  const before = versionOf(state.view);
-  if (!same(before, version)) {
-    state.undo.push({ picture: state.view.picture, version: before });
-    state.redo = [];
-    write(structuredClone(version));
-  }
-  emit();
-}
-
-/** Save the working copy. Only accepting lets the model's points into the labels. */
-export function commitEdit() {
-  const { label, draft } = state.view;
-  const instances = placed(state.instances);
-  const predicted = instances.some((instance) => instance.points.some((p) => p?.score != null));
-  if (label && !draft && !predicted && instances.length) commit({ label: instances, draft: null });
-  else commit({ label, draft: instances });
-}
-
-export async function travel(from, to) {
-  const step = from.at(-1);
-  if (!step || state.moving) return;
-  if (!same(step.picture, state.view.picture)) {
-    const [name, frame] = step.picture;
-    const file = state.project.files.find((file) => file.name === name);
-    if (!(await go(file.first + (frame ?? 0)))) return;
-  }
-  from.pop();
-  to.push({ picture: step.picture, version: versionOf(state.view) });
-  write(step.version);
-  show();
-  emit();
-}
-
 // Moving between pictures
 
 const images = new Map();
-const seen = new Set();
 const trail = [];
 let journey = 0, target = 0;
 
@@ -147,12 +111,18 @@ function imageAt(index) {
   return image;
 }
 
+const holds = ({ first, last }, index) => first <= index && index <= last;
+
+/** The flagged stretches that the person has not yet dealt with, the costliest first. */
+export const openStretches = () => state.review?.stretches.filter((stretch) =>
+  !state.checked.has(stretch.at) && !state.labels.accepted.includes(stretch.at)) ?? [];
+
 /** The picture that Accept and Skip lead to from `index`, or null if none is left. */
 export function upcoming(index = state.view.index) {
-  const { total, flagged } = state.project;
+  const { total } = state.project;
   const done = new Set(state.labels?.accepted);
   const open = (other) => other !== null && other !== index && !done.has(other) && !outbox.pending(pictureAt(other))?.label;
-  if (state.order === "flagged") return flagged.find((other) => open(other) && !seen.has(other)) ?? null;
+  if (state.order === "flagged") return (state.labels && openStretches().find((stretch) => !holds(stretch, index))?.at) ?? null;
   if (state.order === "useful" && open(state.useful)) return state.useful;
   for (let step = 1; step < total; step++) {
     if (open((index + step) % total)) return (index + step) % total;
@@ -167,7 +137,7 @@ async function status(index) {
   if (state.order !== "useful") query.set("then", upcoming(index) ?? index);
   const reply = await api(`status?${query}`);
   if (outbox.savedSince(picture, asked)) return status(index); // Already out of date.
-  Object.assign(state, { model: reply.model, useful: reply.useful, offline: null });
+  Object.assign(state, { model: reply.model, useful: reply.useful, results: reply.results, rerun: reply.rerun, offline: null });
   if (reply.labels && !(reply.labels.version < state.labels?.version)) state.labels = reply.labels;
   return { ...reply.view, ...outbox.pending(picture), index, picture };
 }
@@ -181,7 +151,6 @@ export async function go(index, { back = false } = {}) {
     const view = await status(index);
     if (own !== journey) return false;
     if (!back && state.view && state.view.index !== index) trail.push(state.view.index);
-    seen.add(index);
     state.view = { ...view, ...shown };
     state.tool = null;
     history.replaceState(null, "", `#${index + 1}`);
@@ -201,21 +170,36 @@ export async function go(index, { back = false } = {}) {
 export const step = (by, held) => (held && state.moving) || go((state.moving ? target : state.view.index) + by);
 export const goBack = () => trail.length && go(trail.pop(), { back: true });
 
+export async function play() {
+  const own = (state.playing = state.playing ? null : {});
+  while (own && state.playing === own && state.view.index + 1 < state.project.total) {
+    const pause = new Promise((resolve) => setTimeout(resolve, PLAY_MS));
+    if (!(await go(state.view.index + 1, { back: true }))) break;
+    await pause;
+  }
+  if (state.playing === own) state.playing = null;
+  emit();
+}
+
 export function advance() {
   if (state.moving) return;
+  // Only this passes a stretch. Playing or scrubbing through it is no look.
+  for (const stretch of openStretches()) if (holds(stretch, state.view.index)) state.checked.add(stretch.at);
+  emit("checked");
   const next = upcoming();
   if (next !== null) return go(next);
-  toast(state.order === "flagged" ? "That was the last flagged picture." : "No other picture is left to label.");
+  if (state.order === "flagged") emit("finished");
+  else toast("No other picture is left to label.");
 }
 
 /** Take in a newer prediction, and what other tabs have saved. */
 export async function refresh() {
-  const { view, labels } = state;
+  const { view } = state;
   try {
     const fresh = await status(view.index);
     if (view === state.view && !state.moving && !state.drag) {
       const shown = (v) => v.draft ?? v.label ?? v.prediction;
-      const changed = !same(shown(view), shown(fresh)) || !same(labels.categories, state.labels.categories);
+      const changed = !same(shown(view), shown(fresh)) || !same(view.keypoints, fresh.keypoints);
       const first = !placed(state.instances).length;
       Object.assign(view, fresh);
       if (changed) show();

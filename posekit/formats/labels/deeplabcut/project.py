@@ -83,7 +83,7 @@ def write(
     root = is_root(path)
     labels = with_distinct_names(labels)
     for image in labels.images:
-        folder = home / LABEL_FOLDER / _folder_name(image, sources) if root else home
+        folder = home / LABEL_FOLDER / folder_name(image, sources) if root else home
         folders[folder].append(image)
     config = config_near(home)
     plan = [
@@ -129,7 +129,7 @@ def _namesakes(first: object, second: object) -> PosekitError:
     )
 
 
-def _folder_name(image: ImageEntry, sources: Sources) -> str:
+def folder_name(image: ImageEntry, sources: Sources) -> str:
     found = sources.find(image)
     if video := (found or image.ref).video:
         return UniqueNames().stem(video)

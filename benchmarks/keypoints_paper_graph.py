@@ -32,7 +32,6 @@ ROWS: dict[str, dict] = {
     "learned": {},
     "skeleton": {"graph": "skeleton"},
     "none": {"graph": "none"},
-    "free-bits": {"free_bits": 0.25},
     "no-kl": {"kl": False},
 }
 

@@ -51,7 +51,6 @@ class GenCapeRecipe(LoopSettings):
 
     heatmap_weight: float = 2.0
     kl: bool = True
-    free_bits: float = 0.0
     beta: float = 0.1
     gamma: float = 1e-3
 
@@ -81,7 +80,7 @@ class GenCapeRecipe(LoopSettings):
                 )
         require_at_least(self, 1, "shots", "layers", "latent_dim", "samples", "dim")
         require_at_least(self, 1, "support_sets", "grid", "query_pool")
-        require_at_least(self, 0, "detail_steps", "cache_gigabytes", "free_bits")
+        require_at_least(self, 0, "detail_steps", "cache_gigabytes")
         require_at_least(self, 28, "image_size")
         require_at_least(
             self, 0, "norm_eps", "heatmap_weight", "beta", "gamma", "val_episodes"
@@ -124,7 +123,7 @@ _DIGESTED_KEYS = """
 def digested_text(recipe: GenCapeRecipe) -> str:
     """What fingerprints hold of a recipe. Any change voids unfinished jobs."""
     keys = _DIGESTED_KEYS.split()
-    keys += [key for key in ("options", "free_bits", "depth") if getattr(recipe, key)]
+    keys += [key for key in ("options", "depth") if getattr(recipe, key)]
     values = (f"{key}={getattr(recipe, key)!r}" for key in keys)
     return f"GenCapeRecipe({', '.join(values)})"
 

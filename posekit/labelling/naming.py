@@ -109,7 +109,7 @@ class Naming:
                 for old, new in moves
                 if new in places
             ]
-            costs.append(np.mean(added) if added else np.inf)
+            costs.append(sum(added) / len(added) if added else np.inf)
             last |= places
         return self._frames[1 + int(np.argmin(costs))][0]
 

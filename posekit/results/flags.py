@@ -104,7 +104,7 @@ def find_flags(results: LabelSet) -> list[Flag]:
             flags += [Flag(*where, place, instance.track_id, *f) for f in findings if f]
         for key in seen.keys() - tracks.keys():
             missing[key] = len(flags)
-            detail = f"{_track_name(seen[key].instance)} is lost"
+            detail = f"{track_name(seen[key].instance)} is lost"
             flags.append(Flag(*where, None, key[1], "lost", 2.0, detail))
         for key in missing.keys() & tracks.keys():
             lost = flags[missing[key]]
@@ -233,7 +233,7 @@ def _swaps(
             continue
         apart = _distances(own, own) + np.diag(np.full(len(own), np.inf))
         for a, b in np.argwhere(apart < _SAME_ANIMAL):
-            detail = f"it lies on the same animal as {_track_name(own[b].instance)}"
+            detail = f"it lies on the same animal as {track_name(own[b].instance)}"
             found[own[a].instance] = "swap", 2.0, detail
         own = [pose for pose in own if pose.instance in earlier]
         if len(own) < 2:
@@ -242,7 +242,7 @@ def _swaps(
         stayed = moved.diagonal()[:, None] + moved.diagonal()
         gain = stayed / np.maximum(moved + moved.T, 2 * _SWAP_LEAST)
         for a, b in np.argwhere(gain > 1.2):
-            detail = f"{_CHANGED_PLACES} {_track_name(own[b].instance)}"
+            detail = f"{_CHANGED_PLACES} {track_name(own[b].instance)}"
             found[own[a].instance] = "swap", min(float(gain[a, b]), 10), detail
     return found
 
@@ -264,7 +264,7 @@ def _worst(ratios: np.ndarray) -> tuple[int, float]:
     return index, float(ratios[index])
 
 
-def _track_name(instance: Instance) -> str:
+def track_name(instance: Instance) -> str:
     if instance.track_id is None:
         return "an animal"
     return instance.track_name or f"track {instance.track_id}"

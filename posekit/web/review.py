@@ -10,11 +10,12 @@ from posekit.errors import PosekitError
 from posekit.io.stored import digest
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 from posekit.poses.categories import as_category
-from posekit.results.flags import Flag, find_flags
+from posekit.results.flags import Flag, find_flags, track_name
 from posekit.web.categories import match_category
 from posekit.web.label_file import is_shown, with_track
 from posekit.web.project import LabellingProject
 from posekit.web.records import InstanceRecord, track_of
+from posekit.web.renamings import TrackRenaming
 from posekit.web.stretches import Doubt, find_stretches
 
 
@@ -71,16 +72,17 @@ class Review:
 
     def track(self, entry: ImageEntry, instance: Instance) -> str | None:
         track = track_of(instance)
-        for own in self.project.renamings.tracks:
-            here = (own.results, own.file_name) == (self.id, entry.file_name)
+        for own in self._renamings():
+            here = own.file_name == entry.file_name
             if here and track and own.first <= (entry.frame or 0) <= own.last:
                 track = own.names.get(track, track)
         return track
 
     def tracks(self) -> set[str | None]:
         """Those that are left after joins. A swap leaves both of its names in use."""
-        own = [r.names for r in self.project.renamings.tracks if r.results == self.id]
-        swapped = {name for names in own if len(names) > 1 for name in names}
+        swapped = {
+            name for r in self._renamings() if len(r.names) > 1 for name in r.names
+        }
         return {self.track(*sample) for sample in self._samples} | swapped
 
     def prediction(self, index: int) -> list[InstanceRecord] | None:
@@ -94,7 +96,11 @@ class Review:
         """The picture's own flags, and the gaps that it lies in."""
         gaps = (d for d in self._doubts if d.flag.kind == "lost")
         flags = [d.flag for d in gaps if d.index < index <= d.last]
-        return [self._explained(flag) for flag in self.flags.get(index, []) + flags]
+        own = self.flags.get(index, [])
+        frame = self.entries[index].frame if own else None
+        if any(r.first == frame and len(r.names) > 1 for r in self._renamings()):
+            own = [f for f in own if f.kind != "jump" and not f.changes_places]
+        return [self._explained(flag) for flag in own + flags]
 
     def track_scores(self) -> dict[str, dict[int, float]]:
         """Each track's score wherever it is found. Those with no track count as one."""
@@ -111,6 +117,9 @@ class Review:
             for place in {flag.instance for flag in flags}:
                 if place is not None:
                     yield self.track(entry, entry.instances[place]) or "", index
+
+    def _renamings(self) -> list[TrackRenaming]:
+        return [own for own in self.project.renamings.tracks if own.results == self.id]
 
     def _categories(self) -> dict[int, tuple[Category, Category]]:
         project, own = self.project, self.results.categories
@@ -147,7 +156,12 @@ class Review:
             return flag.detail
         track = self.track(entry, entry.instances[flag.instance])
         name = f"Track {track}" if track else f"Animal {flag.instance + 1}"
-        return f"{name}: {flag.detail}"
+        detail = flag.detail
+        for other in entry.instances if flag.kind == "swap" else ():
+            if flag.detail.endswith(f" {track_name(other)}"):
+                now = track_name(self.on_track(other, self.track(entry, other)))
+                detail = flag.detail.removesuffix(track_name(other)) + now
+        return f"{name}: {detail}"
 
 
 def _score_of(instance: Instance) -> float:

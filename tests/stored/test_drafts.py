@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from posekit.poses import Category
 from posekit.web.assistant import Assistant
 from posekit.web.opening import open_project
+from posekit.web.renamings import Renamings
 from posekit.web.server import create_app
 
 STORED = Path(__file__).parent
@@ -42,3 +44,11 @@ def test_an_edit_that_is_taken_back_leaves_the_files_as_they_were(page):
     for name in ("labels.json", ".labels.json.page/drafts.json"):
         expected = json.loads((STORED / "drafts" / name).read_text())
         assert json.loads(Path(name).read_text()) == expected
+
+
+def test_renamings_of_version_1():
+    stored = Renamings.open(STORED / "drafts/renamings.json")
+    mouse = Category(1, "mouse", ("tail", "snout"))
+    assert stored.names_now(mouse, ("nose", "ear", "tail")) == ["snout", None, "tail"]
+    (swap,) = stored.tracks
+    assert (swap.first, swap.last, swap.names) == (10, 29, {"1": "2", "2": "1"})

@@ -68,7 +68,6 @@ def test_an_interrupted_run_resumes_to_the_release_s_weights(posekit, name):
     config["recipe"] |= {
         "options": {},
         "cache_gigabytes": 0,
-        "free_bits": 0,
         "depth": False,
     }
     config["architecture"]["transformers_version"] = version("transformers")

@@ -92,7 +92,7 @@ def trained_on(config):
     from deeplabcut.pose_estimation_pytorch import DLCLoader
 
     deeplabcut.create_training_dataset(str(config), userfeedback=False)
-    loader = DLCLoader(str(config))
+    loader = DLCLoader(str(config), shuffle=1)
     data = [loader.load_data(mode) for mode in ("train", "test")]
     assert all(Path(i["file_name"]).is_file() for own in data for i in own["images"])
     points = [

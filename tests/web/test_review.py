@@ -39,6 +39,7 @@ def test_a_swap_holds_past_frames_that_are_accepted_later_and_over_a_restart(
     pair(SWAPPED)
     page, before = review(), Path("found.json").read_bytes()
     assert "up to the end" in swap(page, 10)["said"]
+    assert page.view(10)["flags"] == []
     accept(page, 15)
     assert left_tracks(corrected(review())) == [1] * 30
     assert Path("found.json").read_bytes() == before

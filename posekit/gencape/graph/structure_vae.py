@@ -39,9 +39,9 @@ class Posterior(NamedTuple):
         return (values * self.share[..., None]).sum(dim=-2)
 
     def kl(self) -> Tensor:
-        """(B, Z) divergence from the standard normal."""
+        """(B,) divergence from the standard normal, summed over Z."""
         terms = self.mu**2 + self.log_variance.exp() - 1 - self.log_variance
-        return self.pool(terms) / 2
+        return self.pool(terms).sum(dim=-1) / 2
 
 
 class StructureVAE(nn.Module):

@@ -23,8 +23,6 @@ def offset_loss(layers: Sequence[Tensor], truth: Tensor, counted: Tensor) -> Ten
 
 def vae_loss(trace: GraphTrace, recipe: GenCapeRecipe) -> tuple[Tensor, Tensor]:
     """Eq. 5 averaged over layers and weighted by gamma, and its bare KL to log."""
-    kl = torch.stack([posterior.kl() for posterior in trace.posteriors]).mean(dim=1)
-    charged = kl.clamp(min=recipe.free_bits).sum(dim=-1).mean()
+    kl = torch.stack([posterior.kl() for posterior in trace.posteriors]).mean()
     sparsity = torch.stack(trace.final).square().sum(dim=(-2, -1)).mean() / SLOTS**2
-    loss = recipe.gamma * (recipe.kl * charged + recipe.beta * sparsity)
-    return loss, kl.sum(dim=-1).mean()
+    return recipe.gamma * (recipe.kl * kl + recipe.beta * sparsity), kl

@@ -28,7 +28,7 @@ def rigid_solid(count: int, rng: np.random.Generator) -> Solid:
     """Corners on a lattice, whose spacings differ from one individual to the next."""
     sizes = rng.choice([1, 2], p=[0.7, 0.3]), rng.integers(2, 5), rng.integers(2, 4)
     nodes = rng.permutation(sizes[1] * sizes[2])[: rng.integers(3, 9)]
-    cells = []  # Each has its side, then its three levels.
+    cells: list[tuple[int, ...]] = []  # Each has its side, then its three levels.
     for height, depth in zip(*np.divmod(nodes, sizes[2]), strict=True):
         sides = (0,) if cells and rng.random() < 0.1 else (-1, 1)
         width = rng.integers(sizes[0])

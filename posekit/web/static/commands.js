@@ -87,8 +87,9 @@ function run(command, event) {
 addEventListener("keydown", (event) => {
   const { target, key } = event;
   if ($("dialog[open]") || event.altKey) return;
-  if (target.matches("input, select")) return ["Enter", "Escape"].includes(key) && target.blur();
-  if (target.matches("button, a") && ["Enter", " "].includes(key)) return;
+  const left = target.closest("dialog"); // It keeps the focus for a moment after it closes.
+  if (!left && target.matches("input, select")) return ["Enter", "Escape"].includes(key) && target.blur();
+  if (!left && target.matches("button, a") && ["Enter", " "].includes(key)) return;
   const chord = `${event.ctrlKey || event.metaKey ? "Ctrl+" : ""}${event.shiftKey ? "Shift+" : ""}${key.length === 1 ? key.toLowerCase() : key}`;
   const command = COMMANDS.find(([, keys]) => keys.includes(chord));
   if (!command) return;

@@ -3,12 +3,12 @@
 import { $, api, element, paragraphs } from "./common.js";
 import { outbox } from "./outbox.js";
 
-/** Run `action` for a dialog, which shows what that throws. */
-export async function attempt(dialog, action) {
-  if (dialog.ariaBusy === "true") return;
-  [dialog.ariaBusy, $(".error", dialog).textContent] = ["true", ""];
+/** Run `action` for a dialog, which shows what that throws. Until then, `control` is busy. */
+export async function attempt(dialog, action, control = dialog) {
+  if (control.ariaBusy === "true") return;
+  [control.ariaBusy, $(".error", dialog).textContent] = ["true", ""];
   await action().catch((error) => ($(".error", dialog).textContent = error.message));
-  dialog.ariaBusy = "false";
+  control.ariaBusy = "false";
 }
 
 export function openForm(dialog, submit) {

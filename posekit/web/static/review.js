@@ -54,7 +54,7 @@ again.onclick = () => attempt(dialog, async () => {
   else if (isOutdated()) return location.replace(location.pathname);
   else await outbox.emptied().then(() => api("rerun", {})).then(() => (started = true));
   await refresh();
-});
+}, again);
 on("checked", () => state.review && (localStorage[memory()] = JSON.stringify([...state.checked])));
 on("finished", openEnding);
 on("change", render);

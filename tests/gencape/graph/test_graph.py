@@ -24,7 +24,7 @@ def posterior(mu, variance):
 
 def test_kl_by_hand():
     # (1 + 1 - 1 - 0) / 2 + (0 + 4 - 1 - ln 4) / 2
-    assert posterior([1.0, 0.0], [1.0, 4.0]).kl().sum().item() == pytest.approx(
+    assert posterior([1.0, 0.0], [1.0, 4.0]).kl().item() == pytest.approx(
         2 - math.log(2)
     )
 
@@ -139,12 +139,6 @@ def test_losses_by_hand():
     trace = GraphTrace([posterior([1.0], [1.0])], [], [torch.full((1, 2, 2), 0.5)])
     loss, kl = vae_loss(trace, GenCapeRecipe(gamma=2.0, beta=100.0))
     assert (loss.item(), kl.item()) == pytest.approx((2 * (0.5 + 100 / 100**2), 0.5))
-    # The divergence is 0.5 nats, so it costs nothing more until it passes the floor.
-    for free_bits, charged in ((0.3, 0.5), (0.8, 0.8)):
-        loss, kl = vae_loss(
-            trace, GenCapeRecipe(gamma=1.0, beta=0.0, free_bits=free_bits)
-        )
-        assert (loss.item(), kl.item()) == pytest.approx((charged, 0.5))
     points = torch.tensor([[[0.1, 0.2], [9.0, 9.0]]])
     counted = torch.tensor([[True, False]])
     assert offset_loss(

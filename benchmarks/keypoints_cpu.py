@@ -76,7 +76,9 @@ def main() -> None:
     fitting, seconds, missed, apart = [], [], [], []
     for category, members in chosen_examples(args).items():
         members, labels = shuffled(members), Path(scratch.name) / "supports.json"
-        write_labels(as_labels({category: members[: args.shots]}), labels)
+        write_labels(
+            as_labels({category: members[: args.shots]}), labels, overwrite=True
+        )
         fitting.append([spent for spent, _ in ask(supports=str(labels))])
         for query in members[args.shots :][: args.queries]:
             replies = ask(

@@ -68,7 +68,13 @@ def label(
         images_dir=images,
         categories=tracker.categories if tracker else (),
     ) as opened:
-        serve(opened, lambda: tracker or loading.load(model), port, ready)
+        serve(
+            opened,
+            lambda: tracker or loading.load(model),
+            port,
+            ready,
+            Path(model) if tracker else None,
+        )
     project = opened.project
     drafts = f", and {len(project.drafts)} draft(s) wait" if project.drafts else ""
     accepted = f"{project.labelled()} accepted picture(s)"

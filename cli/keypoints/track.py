@@ -11,7 +11,7 @@ from posekit.io.commands import command_line
 
 from .. import console, options
 from . import job_options
-from .train_tracker import Backbone, FlipPairs, Recipe, show_outcome
+from .train_tracker import Backbone, FlipPairs, Recipe, Start, show_outcome
 
 if TYPE_CHECKING:
     from posekit.labelling.plan import JobPlan
@@ -34,6 +34,7 @@ def track(
         Option(help="A run of `posekit train tracker`, or a folder from `export`."),
     ] = None,
     job: job_options.JobOptions,
+    start_run: Start = None,
     steps: options.Steps = None,
     recipe: Recipe = None,
     flip_pairs: FlipPairs = None,
@@ -54,18 +55,21 @@ def track(
         raise PosekitError(
             "Give --support a file of labelled examples, or --model a trained tracker."
         )
-    if model and (steps or recipe or flip_pairs or backbone):
+    if model and (steps or recipe or flip_pairs or backbone or start_run):
         raise PosekitError(
-            "--steps, --recipe, --flip-pairs and --backbone are for training. Drop "
-            "them, or --model."
+            "--from, --steps, --recipe, --flip-pairs and --backbone are for training. "
+            "Drop them, or --model."
         )
     plan = job.plan(inputs, support, tracking=True)
-    model = model or _trained(plan, steps, recipe, flip_pairs, backbone, device)
+    model = model or _trained(
+        plan, start_run, steps, recipe, flip_pairs, backbone, device
+    )
     job_options.run(Tracker.load(model, device=device, precision=precision), plan)
 
 
 def _trained(
     plan: "JobPlan",
+    start: Path | None,
     steps: int | None,
     recipe: str | None,
     flip_pairs: str | None,
@@ -76,6 +80,7 @@ def _trained(
     from posekit.runtime.device import pick_device
     from posekit.runtime.recipes import load_recipe
     from posekit.runtime.runs import Run
+    from posekit.tracking.training import going_on
     from posekit.tracking.training.data import TrainingData
     from posekit.tracking.training.recipe import TrackerRecipe
     from posekit.tracking.training.train import train_or_reuse
@@ -84,7 +89,10 @@ def _trained(
     pairs = parse_pairs(flip_pairs) if flip_pairs else []
     out = plan.outputs.out
     run = Run(out.with_name(f"{out.stem}-tracker") if out.stem else out / "tracker")
-    flags: dict[str, Any] = {"steps": steps, "backbone": backbone}
+    flags: dict[str, Any] = {
+        "steps": steps or (start and going_on.STEPS),
+        "backbone": backbone,
+    }
     outcome = train_or_reuse(
         load_recipe(TrackerRecipe, recipe or "tracker", prefix="tracker", **flags),
         TrainingData(plan.supports, plan.source, plan.images_dir, pairs),
@@ -93,6 +101,7 @@ def _trained(
         overwrite=plan.outputs.overwrite,
         any_videos=plan.outputs.per_video,
         or_longer=steps is None,
+        start=Run(start) if start else None,
     )
     if outcome.progress.interrupted:
         console.say("Stopped. Run the same command again to go on from here.")

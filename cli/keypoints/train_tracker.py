@@ -36,6 +36,10 @@ Backbone = Annotated[
     str | None,
     Option(help="The ResNet-18 to start from: a timm hub id, or its folder."),
 ]
+Start = Annotated[
+    Path | None,
+    Option("--from", help="An earlier run to go on from, in a third of the steps."),
+]
 
 
 @commands.command(
@@ -51,6 +55,7 @@ def train_tracker(
     ] = None,
     support: job_options.Supports = None,
     out: Annotated[Path, Option(help="The run's folder.")],
+    start: Start = None,
     steps: options.Steps = None,
     recipe: Recipe = None,
     flip_pairs: FlipPairs = None,
@@ -77,7 +82,7 @@ def train_tracker(
     from posekit.runtime.device import pick_device
     from posekit.runtime.runs import Run, training_recipe
     from posekit.tracking.model.runs import TrackerConfig
-    from posekit.tracking.training import train
+    from posekit.tracking.training import going_on, train
     from posekit.tracking.training.data import TrainingData
     from posekit.tracking.training.recipe import TrackerRecipe
 
@@ -90,7 +95,7 @@ def train_tracker(
             model=TrackerConfig,
             default="tracker",
             resumed=run if resume else None,
-            steps=steps,
+            steps=steps or (going_on.STEPS if start and not resume else None),
             seed=seed,
             backbone=backbone,
         ),
@@ -99,6 +104,7 @@ def train_tracker(
         device=pick_device(device),
         resume=resume,
         overwrite=overwrite,
+        start=Run(start) if start else None,
     )
     progress = outcome.progress
     console.stop_if_interrupted(progress.interrupted, progress.step, run.folder)
@@ -117,6 +123,10 @@ def show_outcome(outcome: "TrainingOutcome") -> None:
             f"those {held.pictures} picture(s). This was at step {held.step}, after "
             "which it learnt from them too."
         )
+        if outcome.started_from:
+            console.say(
+                "The earlier run may have seen them, which flatters that error."
+            )
     else:
         console.say(
             "No labels could be held out to measure on. Label a second picture."

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -31,13 +32,16 @@ _STOP_SECONDS = 20
 class Rerun:
     """When it is done, its results are the ones under review.
 
+    Args:
+        model: The tracker that the page was given, if any.
+
     Attributes:
         text: What it is doing, or how it ended.
         percent: How far that step is, if it says.
     """
 
-    def __init__(self, opened: Opened) -> None:
-        self._opened, self._lock = opened, threading.Lock()
+    def __init__(self, opened: Opened, model: Path | None = None) -> None:
+        self._opened, self._model, self._lock = opened, model, threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         self.state: Literal["idle", "running", "done", "failed"] = "idle"
         self.text = ""
@@ -61,6 +65,8 @@ class Rerun:
                 *words,
                 *_settings(opened.review),
             ]
+            if command == "track" and (earlier := self._last_run(before)):
+                words += ["--from", earlier]
             words += ["--out", out, "--overwrite"]
             self._process = subprocess.Popen(
                 [
@@ -90,6 +96,18 @@ class Rerun:
                 self._process.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 self._process.kill()
+
+    def _last_run(self, results: Path) -> Path | None:
+        """The tracker that made the results, if it still has the right keypoints."""
+        from posekit.runtime.runs import Run
+        from posekit.tracking.training.going_on import has_keypoints
+
+        categories = self._opened.project.categories
+        for folder in results.with_name(f"{results.stem}-tracker"), self._model:
+            with suppress(PosekitError):  # It is no tracker's run.
+                if folder and has_keypoints(Run(folder), categories):
+                    return folder
+        return None
 
     def _follow(self, process: "subprocess.Popen[str]", out: Path) -> None:
         said, stage = deque[str](maxlen=3), ""

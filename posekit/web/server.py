@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from flask import Flask, Response, abort, request
 from pydantic import ValidationError
@@ -42,6 +43,7 @@ def serve(
     load: Callable[[], Predictor],
     port: int | None,
     ready: Callable[[str], object],
+    tracker: Path | None = None,
 ) -> None:
     """Serve the page until Ctrl+C.
 
@@ -49,9 +51,10 @@ def serve(
         load: Gives the model. The page works while that runs, and if it fails.
         port: None for the label file's usual one; 0 for any free one.
         ready: Is given the page's address once it can be opened.
+        tracker: Where the model lies, if it is one that training can go on from.
     """
     assistant = Assistant(opened.project, load, opened.is_reviewed)
-    rerun = Rerun(opened)
+    rerun = Rerun(opened, tracker)
     token = secrets.token_urlsafe(18)
     with _listen(opened, port) as listener:
         host = f"{_HOST}:{listener.getsockname()[1]}"

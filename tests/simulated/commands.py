@@ -67,7 +67,7 @@ def _counting(probe, counts, calls):
     return patch.object(owner, name, staticmethod(counted) if static else counted)
 
 
-def _suggest_once(opened, load, port, ready):
+def _suggest_once(opened, load, *_):
     """In place of the page's server, whose model runs in a thread of its own."""
     predictor = load()
     predictor.set_supports(opened.project.path)

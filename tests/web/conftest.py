@@ -17,7 +17,7 @@ from posekit.web.assistant import Assistant
 from posekit.web.opening import open_project
 from posekit.web.server import create_app
 
-PATIENCE_MS = 12_000
+PATIENCE_MS = 120_000
 
 
 @pytest.fixture

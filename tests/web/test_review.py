@@ -1,6 +1,7 @@
 """Mending results: identities, the order of the flags, and the corrected files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +126,30 @@ def test_stretches_come_by_cost_and_a_long_gap_is_looked_into_again(pair, review
     assert stops == [20, 50, 133, 216, 299]
     assert page.view(216)["flags"] == ["track 2 is lost until frame 300"]
     assert "score is 0.39" in page.view(350)["flags"][0]
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_rerun_goes_on_from_the_tracker_beside_the_results(
+    root, client, tmp_path, monkeypatch, renamed
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(root / "tests/stored/tracker/run-v1", "found-tracker")
+    shutil.copy(root / "tests/stored/jobs/unfinished/video.mkv", ".")
+    shutil.copy(root / "tests/stored/jobs/finished/tracks/video.json", "found.json")
+    page, commands = client("video.mkv", review=Path("found.json")), []
+    if renamed:
+        before = page.status(0)["labels"]["categories"][0]
+        after = before | {"keypoints": before["keypoints"][::-1]}
+        page.post("category", before=before, after=after)
+    accept(page, 0)
+
+    def refuse(command, **_):
+        commands.append(" ".join(command))
+        raise OSError
+
+    monkeypatch.setattr("subprocess.Popen", refuse)
+    page.post("rerun")
+    assert ("--from found-tracker" in commands[0]) != renamed
+    # The results hold a label that labels.json lacks.
+    assert len(read_labels(".labels.json.page/earlier-labels.json").images) == 1
+    assert commands[0].index("earlier-labels") < commands[0].index(" labels.json")

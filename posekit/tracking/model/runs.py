@@ -21,6 +21,7 @@ class TrackerConfig(RunConfig):
     steps: int
     digests: dict[str, str]
     design: StoredConfig
+    started_from: str | None = None
 
     @classmethod
     def upgrade(cls, fields: Fields, version: int) -> Fields:

@@ -29,6 +29,7 @@ from posekit.tracking.model.stored import StoredConfig
 from posekit.tracking.training.annotations import TrainingImage
 from posekit.tracking.training.data import TrainingData
 from posekit.tracking.training.digests import UNLABELLED, changed_part, digests_of
+from posekit.tracking.training.going_on import from_earlier
 from posekit.tracking.training.pseudo_labelling import PseudoLabellingRound
 from posekit.tracking.training.recipe import TrackerRecipe
 from posekit.tracking.training.samples import TrackerSamples
@@ -47,6 +48,7 @@ class TrainingOutcome:
     progress: Progress
     config: ModelConfig
     state: SelfTrainingState
+    started_from: str | None = None
 
 
 def train_tracker(
@@ -57,11 +59,18 @@ def train_tracker(
     device: torch.device,
     resume: bool = False,
     overwrite: bool = False,
+    start: Run | None = None,
 ) -> TrainingOutcome:
-    """Train a tracker into `run`. Ctrl-C and SIGTERM save, then return."""
+    """Train a tracker into `run`. Ctrl-C and SIGTERM save, then return.
+
+    Args:
+        start: An earlier run whose weights it begins with.
+    """
+    if start and start.folder.resolve() == run.folder.resolve():
+        raise PosekitError(f"{run.folder} is what --from names. Give another --out.")
     if processes.is_main():
         run.check_start(resume=resume, overwrite=overwrite)
-    return _Training(recipe, data, run, device, resume).run_stages()
+    return _Training(recipe, data, run, device, resume, start).run_stages()
 
 
 def train_or_reuse(
@@ -73,6 +82,7 @@ def train_or_reuse(
     overwrite: bool = False,
     any_videos: bool = False,
     or_longer: bool = False,
+    start: Run | None = None,
 ) -> TrainingOutcome:
     """Finish the same training if `run` holds it; replace another only if allowed.
 
@@ -92,6 +102,7 @@ def train_or_reuse(
         changed = (
             changed_part(stored.digests, data, recipe.extra_labels)
             if replace(before, precision=recipe.precision) == recipe
+            and (stored.started_from is None) == (start is None)
             else "settings"
         )
         finished = run.steps_done() >= before.steps
@@ -99,7 +110,10 @@ def train_or_reuse(
             logger.info("Using %s, which learnt from these labels.", run.folder)
             state = SelfTrainingState.read(run.folder / _STATE_FILE)
             return TrainingOutcome(
-                Progress(before.steps), stored.design.restored(), state
+                Progress(before.steps),
+                stored.design.restored(),
+                state,
+                stored.started_from,
             )
         if changed and not overwrite:
             raise PosekitError(
@@ -113,7 +127,13 @@ def train_or_reuse(
             if processes.is_main():
                 run.clear(0)
     return train_tracker(
-        recipe, data, run, device=device, resume=resume, overwrite=not resume
+        recipe,
+        data,
+        run,
+        device=device,
+        resume=resume,
+        overwrite=not resume,
+        start=start,
     )
 
 
@@ -132,15 +152,17 @@ class _Training:
         run: Run,
         device: torch.device,
         resume: bool,
+        start: Run | None,
     ) -> None:
         recipe = for_device(recipe, device)
         self.recipe, self.data, self.run, self.device = recipe, data, run, device
         self.state_file = Output(run.folder / _STATE_FILE, overwrite=True)
         self.started = resume and (run.state_path.exists() or run.last_path.exists())
         if not self.started:
-            self._start(data.config(recipe))
+            self._start(data.config(recipe), start)
             return
         stored = run.read_config(TrackerConfig)
+        self.started_from = stored.started_from
         extra_labels = stored.recipe.get("extra_labels", recipe.extra_labels)
         if changed := changed_part(stored.digests, data, extra_labels):
             raise PosekitError(
@@ -167,7 +189,7 @@ class _Training:
             if turning:
                 logger.info("Unlabelled pictures show other headings: starting again.")
                 self._start(self.data.config(self.recipe, turning))
-        return TrainingOutcome(progress, self.config, self.state)
+        return TrainingOutcome(progress, self.config, self.state, self.started_from)
 
     def _between_stages(self, step: int) -> list[int]:
         """Returns all the categories that turn, if they are more than was thought."""
@@ -179,7 +201,7 @@ class _Training:
         )
         if self.state.reviews:
             self.config = replace(labelling.pseudo_label(), offset=self.config.offset)
-        elif turning := labelling.turning():
+        elif not self.started_from and (turning := labelling.turning()):
             return turning
         else:
             labelling.measure(step)
@@ -189,16 +211,19 @@ class _Training:
         self.state.write(self.state_file, indent=None)
         return []
 
-    def _start(self, config: ModelConfig) -> None:
+    def _start(self, config: ModelConfig, earlier: Run | None = None) -> None:
         torch.manual_seed(self.recipe.seed)
         self.config, self.state, self.started = config, SelfTrainingState.empty(), False
         self.digests = digests_of(self.data, self.recipe.extra_labels)
         self.networks = Networks(config)
-        if backbone := self.recipe.backbone:
+        self.started_from = earlier.folder.as_posix() if earlier else None
+        if earlier:
+            self.config, self.networks = from_earlier(earlier, config)
+        elif backbone := self.recipe.backbone:
             with loading(backbone, "--backbone"):
                 file = local_folder(backbone) / "model.safetensors"
                 self.networks.start_from(read_tensors(file)[0])
-        for geometry in config.geometries:
+        for geometry in self.config.geometries:
             logger.info(
                 "%s: about %.0f px long, %s, up to %d in a picture.",
                 geometry.category.name,
@@ -243,6 +268,7 @@ class _Training:
             steps=self.recipe.steps,
             digests=self.digests,
             design=StoredConfig.of(self.config),
+            started_from=self.started_from,
         )
 
     def _images(self) -> list[TrainingImage]:

@@ -4,9 +4,12 @@ import signal
 import cv2
 import numpy as np
 import pytest
+import torch
 from fixtures.bugs import TINY, picture, walk
 
 from posekit.formats import read_labels
+from posekit.runtime.runs import Run
+from posekit.tracking.model.runs import load_run
 from posekit.tracking.tracker import Tracker
 from posekit.tracking.training.task import TrackerTask
 
@@ -151,3 +154,17 @@ def test_a_tracker_learns_the_bugs_from_random_weights(train, tmp_path, device):
         found = {i.track_name: i.points for i in tracker.update(picture(walk(time)))}
         for shade, points in walk(time):
             assert abs(found[shade] - points).max() < 2.5
+
+
+def test_a_training_goes_on_from_an_earlier_run_s_weights(train, bug_run, tmp_path):
+    frozen = [*TINY, "--seed", 5, "--set", "learning_rate=0"]
+    outcome = train("--from", bug_run, *frozen, out="second")
+    assert outcome.code == 0 and "earlier run may have seen" in outcome.out
+    before, after = (load_run(Run(own))[1] for own in (bug_run, tmp_path / "second"))
+    assert all(map(torch.equal, before.parameters(), after.parameters()))
+    assert "what --from names" in train("--from", bug_run, "--overwrite").err
+
+    config = bug_run / "config.json"
+    name = load_run(Run(bug_run))[0].geometries[0].category.keypoint_names[0]
+    config.write_text(config.read_text().replace(f'"{name}"', '"other"'))
+    assert "other keypoints" in train("--from", bug_run, out="third").err

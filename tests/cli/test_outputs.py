@@ -47,6 +47,7 @@ COMMANDS = {
     "reproduce controlpose": ("--table S1", "--out"),
 }
 INPUTS = """
+    from
     inputs support boxes images model source data val-data predictions truth found run
     pose generated detections annotations queries results review cache files image
     reference labels adapter download inception poses prompts raw train-data videos

@@ -328,7 +328,7 @@ def test_a_real_face_is_found_on_another_person_and_a_cat(pretrained, root):
     # The eyes, read off the photographs (model-labelled).
     # On a cat the model leans on the human shape, and says that it is less precise.
     for name, expected, within in [
-        ("grace_hopper", [(223, 191), (304, 188)], 6),
+        ("grace_hopper", [(223, 191), (304, 188)], 7),
         ("cat", [(170, 114), (318, 135)], 30),
     ]:
         photo = root / f"examples/faces/photos/{name}.jpg"

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,11 @@ def folder(name, frames, suffix=".png", first=0):
     for number, frame in enumerate(frames, first):
         Image.fromarray(picture(frame)).save(f"{name}/{number}{suffix}")
     return name
+
+
+@pytest.fixture(autouse=True)
+def asked_to_learn(dots, monkeypatch):
+    monkeypatch.setattr(dots, "run", partial(dots.run, learn=True))
 
 
 def frames_in(images):
@@ -62,7 +68,7 @@ def test_it_learns_from_24_pictures_says_so_and_then_forgets(dots, caplog):
     assert len(images) == len(set(frames_in(images))) == 24
     assert len(set(learnt(dots))) == 1 and learnt(dots)[0]
     assert "12 sure prediction(s) from 24 pictures" in caplog.text
-    assert "--no-learn" in caplog.text and not pupil.learnt
+    assert "first learns" in caplog.text and not pupil.learnt
 
 
 # Bitmaps have one size, and these have one black middle too.
@@ -240,7 +246,7 @@ def test_two_processes_learn_what_one_does(dots, passing, torchrun, monkeypatch)
     assert dots.annotations("two.json") == dots.annotations() and all(learnt(dots))
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-learn"]])
+@pytest.mark.parametrize("flags", [[], ["--no-learn"], ["--learn"]])
 def test_the_command_s_flag(dots, posekit, flags, monkeypatch):
     pupil = Pupil()
     pupil.set_supports = lambda *_, **__: None
@@ -251,4 +257,6 @@ def test_the_command_s_flag(dots, posekit, flags, monkeypatch):
     options = "--support", support, "--out", "found.json", "--no-check"
     done = posekit("predict", "in", *options, *flags)
     assert done.code == 0, done.err
-    assert ("from 9 pictures" in done.out) == bool(pupil.lessons) == (not flags)
+    assert (
+        ("from 9 pictures" in done.out) == bool(pupil.lessons) == (flags == ["--learn"])
+    )

@@ -117,6 +117,6 @@ def test_no_code_outside_a_head_asks_which_head_it_has(root):
 
 
 def test_the_fingerprint_holds_every_key_of_the_recipe():
-    text = digested_text(GenCapeRecipe(options={"a": 1})).replace("(", " ")
+    text = digested_text(GenCapeRecipe(options={"a": 1}, depth=True)).replace("(", " ")
     keys = {key.name for key in dataclasses.fields(GenCapeRecipe)}
     assert {key for key in keys if f" {key}=" not in text} == {"cache_gigabytes"}

@@ -33,10 +33,13 @@ def faces(root):
     return predictor, read_image(labels.parent / entry.file_name), face
 
 
-@pytest.mark.parametrize(("angle", "crops"), [(0, 1), (45, 2), (140, 2), (-50, 2)])
-def test_a_face_is_found_at_any_heading_and_upright_costs_one_crop(
-    faces, monkeypatch, angle, crops
+@pytest.mark.parametrize("in_doubt", [False, True])
+@pytest.mark.parametrize("angle", [0, 45, 140, -50])
+def test_a_face_is_found_at_any_heading_and_only_a_doubtful_slant_costs_two_crops(
+    faces, monkeypatch, angle, in_doubt
 ):
+    if in_doubt:
+        monkeypatch.setattr("posekit.gencape.heads.refined.second_pass._SURE", 1.0)
     predictor, image, face = faces
     left, top, width, height = face.box_or_extent()
     centre, size = np.array([left + width / 2, top + height / 2]), max(width, height)
@@ -51,6 +54,6 @@ def test_a_face_is_found_at_any_heading_and_upright_costs_one_crop(
 
     monkeypatch.setattr(FewShotEngine, "encode", counted)
     (found,) = predictor.predict(image, [(*(centre - size / 2), size, size)])
-    assert len(encoded) == crops
+    assert len(encoded) == 1 + (in_doubt and angle != 0)
     errors = np.linalg.norm(found.points - truth, axis=1)[face.labelled] / size
     assert np.median(errors) < 0.025 and errors.max() < 0.1

@@ -90,11 +90,12 @@ def test_a_job_gives_the_same_points_whatever_its_files_are_called(
         found = json.loads(out.read_text())["annotations"]
         return np.array([own["keypoints"] for own in found])
 
-    singly = job("singly", folder[0], "--batch-size", 1)
-    reverse = job("singly-backwards", folder[0][::-1], "--batch-size", 1)
+    singly = job("singly", folder[0], "--learn", "--batch-size", 1)
+    reverse = job("singly-backwards", folder[0][::-1], "--learn", "--batch-size", 1)
     assert np.array_equal(reverse, singly[::-1])
 
-    learnt = job("forwards", folder[0])
+    learnt = job("forwards", folder[0], "--learn")
     # A picture's place in its batch changes how sums are rounded.
-    assert np.abs(job("backwards", folder[0][::-1]) - learnt[::-1]).max() < 1e-3
-    assert np.abs(job("plain", folder[0], "--no-learn") - learnt).max() > 0.1
+    backwards = job("backwards", folder[0][::-1], "--learn")
+    assert np.abs(backwards - learnt[::-1]).max() < 1e-3
+    assert np.abs(job("plain", folder[0]) - learnt).max() > 0.1

@@ -25,8 +25,7 @@ N, ANCHORS = 24 * 24, 25
 
 
 def test_the_shipped_weights_come_from_today_s_recipe():
-    # Only the paper's head keeps pictures.
-    recipe = load_recipe(GenCapeRecipe, "gencape-default", cache_gigabytes=0.0)
+    recipe = load_recipe(GenCapeRecipe, "gencape-default")
     assert shipped_recipe() == recipe
 
 

@@ -246,7 +246,7 @@ def test_the_default_model_pictures_its_graph_on_the_example_faces(
     edges = np.load(tmp_path / "graph.npz")["edges_0"]
     assert edges == pytest.approx(edges.transpose(0, 2, 1))
     assert 0 <= edges.min() < edges.max() <= 1
-    assert np.abs(edges[0] - edges[2]).max() > 0.01
+    assert np.abs(edges[0] - edges[2]).max() > 0.1 * edges.max()
 
 
 def test_the_hold_out_shares_nothing_with_training(world, tmp_path):

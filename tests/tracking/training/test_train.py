@@ -161,7 +161,9 @@ def test_a_training_goes_on_from_an_earlier_run_s_weights(train, bug_run, tmp_pa
     outcome = train("--from", bug_run, *frozen, out="second")
     assert outcome.code == 0 and "earlier run may have seen" in outcome.out
     before, after = (load_run(Run(own))[1] for own in (bug_run, tmp_path / "second"))
-    assert all(map(torch.equal, before.parameters(), after.parameters()))
+    pairs = zip(before.named_parameters(), after.parameters(), strict=True)
+    moved = [name for (name, old), new in pairs if not torch.equal(old, new)]
+    assert moved == ["offset"]  # It has a learning rate of its own.
     assert "what --from names" in train("--from", bug_run, "--overwrite").err
 
     config = bug_run / "config.json"

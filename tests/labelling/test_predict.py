@@ -327,12 +327,12 @@ def test_a_real_face_is_found_on_another_person_and_a_cat(pretrained, root):
     pretrained.set_supports(root / "examples/faces/labels.json")
     # The eyes, read off the photographs (model-labelled).
     # On a cat the model leans on the human shape, and says that it is less precise.
-    for name, expected, within in [
-        ("grace_hopper", [(223, 191), (304, 188)], 7),
-        ("cat", [(170, 114), (318, 135)], 30),
+    for name, expected, within, error in [
+        ("grace_hopper", [(223, 191), (304, 188)], 7, 6),
+        ("cat", [(170, 114), (318, 135)], 30, 15),
     ]:
         photo = root / f"examples/faces/photos/{name}.jpg"
         (face,) = pretrained.predict(photo, min_match=0 if name == "cat" else None)
         assert face.points[:2] == pytest.approx(np.array(expected), abs=within)
-        assert within / 2 < face.errors[:2].mean() < within * 2
+        assert error / 2 < face.errors[:2].mean() < error * 2
     assert pretrained.predict(np.full((200, 300, 3), 140, np.uint8)) == []

@@ -7,7 +7,7 @@ from itertools import groupby
 from posekit.results.flags import Flag
 from posekit.web.pictures import Pictures
 
-# Tuned on a pair of mice. No stored data depends on them.
+# Chosen by judgement. No stored data depends on them.
 _NEAR = 10  # frames between two flags of one stretch
 _LONGEST = 100  # frames that one look can stand for
 _MOST_LOOKS = 5  # into one gap

@@ -11,7 +11,7 @@ from posekit.tracking.model.network import Networks
 from posekit.tracking.model.runs import TrackerConfig, load_run
 
 STEPS = 300
-"""A third of a first training's. Tuned; no stored weights depend on it."""
+"""A third of a first training's. No stored weights depend on it."""
 
 
 def has_keypoints(run: Run, categories: Sequence[Category]) -> bool:

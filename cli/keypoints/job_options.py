@@ -80,8 +80,14 @@ class JobOptions:
     ] = 0
     end: Annotated[int | None, in_panel(VIDEO, "Stop before this frame.", min=1)] = None
     smooth: Annotated[
-        int, in_panel(VIDEO, "Smooth over N frames on either side.", min=0, max=100)
-    ] = 0
+        int,
+        in_panel(
+            VIDEO,
+            "Smooth jitter over N frames on either side. 0 gives the raw points.",
+            min=0,
+            max=100,
+        ),
+    ] = 7
     table: Annotated[
         Path | None, in_panel(VIDEO, "Write x, y and likelihood per frame as CSV.")
     ] = None

@@ -14,6 +14,7 @@ from posekit.media.inputs import Inputs, list_inputs
 from posekit.poses import Box, Category, LabelSet
 from posekit.poses.predictor import InstanceLimit
 from posekit.results.outputs import Outputs
+from posekit.results.smoothing import RADIUS
 from posekit.supports.examples import read_examples
 from posekit.supports.reading import merge_labels, read_label_files
 
@@ -30,7 +31,7 @@ class JobSettings:
     every: int = 1
     start: int = 0
     end: int | None = None
-    smooth: int = 0
+    smooth: int = RADIUS
     learn: bool = False
 
     @property

@@ -32,7 +32,7 @@ def postprocessed(
             frames = identities[video].renamed(frames)
         frames = map(known.kept_in, frames)
         if video and settings.smooth:
-            frames = smoothed(frames, settings.smooth)
+            frames = smoothed(frames, settings.smooth, settings.every)
         for entry in frames:
             # Copies, since the linker still holds the instances.
             instances = [_trusted(i, settings.min_score) for i in entry.instances]

@@ -163,6 +163,10 @@ def _settings(review: Review) -> Iterator[str]:
     if not isinstance(settings, dict):
         return
     for key in _SETTINGS:
-        if (value := settings.get(key)) and (key, value) != ("max_instances", 1):
+        value = settings.get(key)
+        if (value or (key, value) == ("smooth", 0)) and (key, value) != (
+            "max_instances",
+            1,
+        ):
             text = ",".join(map(str, value)) if isinstance(value, list) else value
             yield f"--{key.replace('_', '-')}={text}"

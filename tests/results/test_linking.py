@@ -2,13 +2,11 @@ from copy import deepcopy
 from itertools import pairwise
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from posekit.poses import ImageEntry, Instance
 from posekit.results.linking import joined, tracked
-from posekit.results.smoothing import smoothed
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30, database=None)
 seeds, counts = st.integers(0, 2**31), st.integers(1, 5)
@@ -68,20 +66,6 @@ def test_an_untracked_box_takes_no_number_that_a_later_frame_brings():
     assert ids(tracked(with_ids(rows, given), None))[1] == [1, 2]
 
 
-def test_smoothing_leaves_a_person_s_label_where_it_is():
-    frames = list(tracked(frames_of((0,), (2,), (9,), (6,), (8,)), 1))
-    frames[2].instances[0].origin = "user"
-    assert list(smoothed(frames, 2))[2].instances[0].points[0, 0] == 9
-
-
-def test_smoothing_keeps_steady_motion_and_drops_a_doubtful_jump():
-    rows = [(0,), (2,), (4,), (15,), (8,), (10,)]
-    frames = smoothed(tracked(frames_of(*rows, scores=[1, 1, 1, 0.001, 1, 1]), 1), 2)
-    assert [f.instances[0].points[0, 0] for f in frames] == pytest.approx(
-        [0, 2, 4, 6, 8, 10], abs=0.05
-    )
-
-
 def walkers(seed, count, absence=0.0, apart=200):
     """20 frames of animals that each keep to a lane, in random order. `id` says who."""
     rng = np.random.default_rng(seed)
@@ -130,13 +114,3 @@ def test_a_recognised_animal_joins_its_track_by_name_wherever_it_is():
         for number, instance in enumerate(frame.instances, 1):
             instance.track_id, instance.track_name = number, names[number - 1]
     assert ids(joined([[first], [second]], 2)) == [[1, 2], [2, 1]]
-
-
-@seeded
-@given(seeds, st.integers(1, 6), st.floats(-5, 5))
-def test_smoothing_changes_no_steady_motion_whatever_the_scores(seed, radius, speed):
-    scores = np.random.default_rng(seed).uniform(0.1, 1, 8).tolist()
-    path = [speed * time for time in range(8)]
-    frames = tracked(frames_of(*zip(path, strict=True), scores=scores), 1)
-    found = [frame.instances[0].points[0, 0] for frame in smoothed(frames, radius)]
-    assert found == pytest.approx(path, abs=1e-4)

@@ -13,6 +13,7 @@ from posekit.metrics.predictions import pair_instances
 from posekit.poses import Category, ImageEntry, Instance
 from posekit.poses.categories import as_category, same_category
 from posekit.poses.crop import box_iou
+from posekit.results.flags import RENAMED
 
 _LEAST_INSIDE = 0.7  # of a label's points; a tight box may cut off a tail or a leg
 
@@ -55,7 +56,10 @@ class KnownLabels:
             if any(instance.track_id is not None for instance in support.instances)
         }
         namings: dict[str, Naming] = {}
-        while waiting and (entry := next(entries, None)):
+        for entry in entries if waiting else ():
+            current = namings.get(entry.file_name)
+            if not waiting and not (current and current.swapped):
+                break
             labels = waiting.pop(entry.id, [])
             if entry.ref.video:
                 namings.setdefault(entry.file_name, Naming()).see(entry, labels)
@@ -136,6 +140,8 @@ def _give_tracks(
     """A label joins the track of the prediction that it replaces."""
     for found, label in pairs.items():
         label.track_id, label.track_name = found.track_id, found.track_name
+        if RENAMED in found.extra:
+            label.extra = {RENAMED: True}
     taken = {i.track_id for i in [*pairs.values(), *others]}
     for label in labels:
         if label not in pairs.values():

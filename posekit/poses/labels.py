@@ -102,6 +102,11 @@ class Instance:
         """(K,) true for the keypoints that have a position."""
         return self.visibility > 0
 
+    @property
+    def hidden(self) -> np.ndarray:
+        """(K,) true for the covered keypoints. Some tools flag every point with 1."""
+        return (self.visibility == 1) & (self.visibility == 2).any()
+
     def box_or_extent(self) -> Box | None:
         """The given box, else the labelled points' extent grown by 15% a side."""
         if self.box is not None:

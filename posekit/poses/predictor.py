@@ -1,6 +1,6 @@
 """What jobs, the labelling page and evaluation know of a model. None of it is torch."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -122,6 +122,16 @@ class OnlineTracker(Protocol):
 
     def update(self, frame: np.ndarray) -> list[Instance]:
         """The next frame's instances, with scores and track ids."""
+
+    def look_back(self, frames: Iterable[np.ndarray]) -> list[list[Instance]]:
+        """For animals that the last frame brought back, what it missed before that.
+
+        Args:
+            frames: Those before the last one, the newest first.
+
+        Returns:
+            The instances to add to each, for as many of them as have any.
+        """
 
     def state(self) -> dict[str, Any]:
         """Plain JSON values from which `follow` goes on with the same results."""

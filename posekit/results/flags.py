@@ -12,7 +12,10 @@ from posekit.io.text import csv_line
 from posekit.poses import Category, ImageEntry, Instance, LabelSet
 from posekit.results.norms import Norms, measure_norms, points_of, size_of
 
-Kind = Literal["jump", "collapse", "limb", "swap", "lost", "score"]
+Kind = Literal["jump", "collapse", "limb", "swap", "lost", "hidden", "score"]
+
+RENAMED = "renamed"
+"""The key that marks an instance whose track takes another name to fit the labels."""
 
 _SAMPLES = 1000  # pictures from which the norms are measured
 _LONGEST_GAP = 3  # usual steps between two frames that are still compared
@@ -26,6 +29,7 @@ _SHRUNK = 0.45
 _SAME_ANIMAL = 0.08
 _SWAP_LEAST = 0.15
 _LOW_SCORE = 0.5
+_COVERED = 0.25  # of the points that usually show
 
 _CHANGED_PLACES = "it may have changed places with"
 
@@ -65,10 +69,11 @@ class _Seen:
     instance: Instance
     points: np.ndarray
     size: float
+    covered: bool = False
 
 
 def find_flags(results: LabelSet) -> list[Flag]:
-    """Jumps, collapsed points, odd limbs, likely swaps, lost animals and low scores.
+    """Jumps, collapsed points, odd limbs, swaps, lost or covered animals, low scores.
 
     The pictures are streamed. Each video's frames must be in order. A person's labels
     are not doubted, unless the results mark nothing as a prediction.
@@ -95,6 +100,13 @@ def find_flags(results: LabelSet) -> list[Flag]:
         earlier = {i: seen[key] for key, i in tracks.items() if key in seen}
         swaps = _swaps(now, earlier)
         for place, instance in enumerate(entry.instances):
+            if instance.extra.get(RENAMED):
+                finding: _Finding = (
+                    "swap",
+                    2.0,
+                    "its track is renamed here, to fit the labelled frames",
+                )
+                flags.append(Flag(*where, place, instance.track_id, *finding))
             if instance not in now or (has_predictions and not instance.predicted):
                 continue
             category = categories[instance.category_id]
@@ -181,10 +193,16 @@ def _tracks(entry: ImageEntry) -> dict[_TrackKey, Instance]:
 def _check(
     now: _Seen, past: _Seen | None, steps: float, category: Category, norms: Norms
 ) -> Iterator[_Finding]:
-    names, points = category.keypoint_names, now.points
+    names, points = category.keypoint_names, _shown(now)
     size = past.size if past else now.size
+    covered = now.instance.hidden & norms.shown
+    now.covered = covered.sum() >= max(_COVERED * norms.shown.sum(), 1)
+    if now.covered and not (past and past.covered):
+        listed = ", ".join(names[k] for k in np.flatnonzero(covered))
+        yield "hidden", 1.0, f"these points are hidden: {listed}"
+
     if past:
-        moved = np.abs(points - past.points)
+        moved = np.abs(points - _shown(past))
         limits = np.fmax(_JUMP_TIMES * norms.steps * steps, _JUMP_LEAST) * size
         k, severity = _worst(moved / limits)
         if severity >= 1:
@@ -220,6 +238,11 @@ def _check(
     if score is not None and score < least:
         detail = f"its score is {score:.2f}, usually {norms.score:.2f}"
         yield "score", 2 - score / least, detail
+
+
+def _shown(pose: _Seen) -> np.ndarray:
+    """A hidden point's place is a guess, and is known to be one."""
+    return np.where(pose.instance.hidden, np.nan, pose.points)
 
 
 def _swaps(

@@ -27,6 +27,7 @@ class Norms:
         spreads: (L,) the distance from the 10th to the 90th percentile of those.
         closest: (K, K) the 10th percentile of the distance between two keypoints.
         steps: (K,) the 90th percentile of a keypoint's move from frame to frame.
+        shown: (K,) true for the keypoints that are seldom hidden.
         score: The instances' median score.
     """
 
@@ -35,6 +36,7 @@ class Norms:
     spreads: np.ndarray
     closest: np.ndarray
     steps: np.ndarray
+    shown: np.ndarray
     score: float
 
 
@@ -79,6 +81,7 @@ def measure_norms(
         (high - low)[ends],
         low,
         _percentiles(np.reshape(steps, (-1, count)), [90])[0],
+        np.mean([instance.hidden for instance in instances], axis=0) < 0.3,
         float(np.median(scores)) if scores else np.nan,
     )
 

@@ -10,9 +10,10 @@ from posekit.poses import Box, Category, Instance
 from posekit.poses.crop import Crop
 
 DOUBTFUL = 0.5
-"""Points scored below this are drawn as rings."""
+"""Points scored below this are drawn as rings, and hidden ones as diamonds."""
 
 _SHIFT = 4  # OpenCV's fixed-point bits, for positions finer than a pixel
+_DIAMOND = 1.4 * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 Colour = tuple[int, int, int]
@@ -62,9 +63,9 @@ def draw_pose(
     """Draw skeleton and points on `canvas`, to suit an instance `side` pixels wide."""
     fixed = np.clip(instance.points, -1e6, 1e6) * 2**_SHIFT
     points, labelled = [(int(x), int(y)) for x, y in fixed], instance.labelled
-    line = _line_width(side, unit)
+    line, hidden = _line_width(side, unit), instance.hidden
     for a, b in category.skeleton:
-        if labelled[a] and labelled[b]:
+        if labelled[a] and labelled[b] and not (hidden[a] or hidden[b]):
             ends = points[a], points[b]
             cv2.line(canvas, *ends, _ink(instance), line, cv2.LINE_AA, _SHIFT)
     radii = _radii(instance.points[labelled], side, unit)
@@ -73,9 +74,16 @@ def draw_pose(
         # A dark rim sets a dot off, but would swallow a small one.
         strokes = [((0, 0, 0), line + 2)] if radius >= 3 else []
         radius = radius if sure else max(radius, 2.5)
-        for ink, width in [*strokes, (colour(k), -1 if sure else line)]:
-            size = int(radius * 2**_SHIFT)
-            cv2.circle(canvas, points[k], size, ink, width, cv2.LINE_AA, _SHIFT)
+        size = int(radius * 2**_SHIFT)
+        for ink, width in [
+            *strokes,
+            (colour(k), -1 if sure and not hidden[k] else line),
+        ]:
+            if hidden[k]:
+                diamond = (points[k] + max(size, 40) * _DIAMOND).astype(np.int32)
+                cv2.polylines(canvas, [diamond], True, ink, width, cv2.LINE_AA, _SHIFT)
+            else:
+                cv2.circle(canvas, points[k], size, ink, width, cv2.LINE_AA, _SHIFT)
 
 
 def _radii(points: np.ndarray, side: int, unit: float) -> np.ndarray:

@@ -11,6 +11,7 @@ from posekit.formats import read_labels
 from posekit.media.finder import ImageFinder
 from posekit.media.video import FrameReader
 from posekit.poses import Category, Instance
+from posekit.results.flags import find_flags
 from posekit.supports.reading import read_supports
 
 
@@ -86,17 +87,25 @@ def test_a_labelled_frame_keeps_its_labels_and_names_the_tracks(dots, label, mod
     } == {(7, "red", True), (1, "green", False)}
 
 
-def test_a_labelled_frame_is_not_outvoted(dots, label, caplog):
+def test_a_labelled_frame_is_not_outvoted(dots, label):
     video = dots.video("a.mp4")
     entries = [
         (video, frame, [label(frame, dot, track_id=ids[dot]) for dot in (0, 1)])
         for frame, ids in ((1, (2, 1)), (5, (2, 1)), (9, (1, 2)))
     ]
-    dots.run(dots.Finder(), video, support=[dots.labels("l.json", *entries)])
+    support = dots.labels("l.json", *entries)
+    dots.run(dots.Finder(), video, support=[support], flags=Path("flags.csv"))
     upper = [a["track_id"] for a in dots.annotations() if a["keypoints"][4] < 24]
     assert upper[:6] == [2] * 6 and upper[9:] == [1] * 3
     assert upper == sorted(upper, reverse=True)
-    assert "labelled frames 5 and 9" in caplog.text
+    flagged = [
+        row for row in Path("flags.csv").read_text().splitlines() if "renamed" in row
+    ]
+    assert [row.split(",")[1] for row in flagged] == [str(upper.index(1))] * 2
+    # The labelling page finds the flag again, in the results' file.
+    assert (
+        sum("renamed" in f.detail for f in find_flags(read_labels("found.json"))) == 2
+    )
 
 
 def test_the_model_adds_only_the_animals_that_a_picture_may_still_lack(dots, label):

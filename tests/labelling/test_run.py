@@ -37,7 +37,7 @@ def test_a_follower_resumes_from_its_state_with_the_same_results(dots, passing):
     dots.run(dots.Tracker(), passing, out="whole.json")
     stop(dots, dots.Tracker(budget=135), passing)
     dots.run(again := dots.Tracker(), passing)
-    assert sum(again.batches) == 140 - 128
+    assert sum(again.batches) == 140 - 96
     assert dots.annotations() == dots.annotations("whole.json")
     assert [a["age"] for a in dots.annotations()[::2]] == list(range(1, 141))
     assert not PROGRESS.exists()
@@ -54,7 +54,7 @@ def test_a_follower_resumes_from_its_state_with_the_same_results(dots, passing):
     ],
 )
 def test_only_what_changes_a_result_voids_it(dots, passing, weights, options, redone):
-    stop(dots, dots.Tracker(budget=70), passing)
+    stop(dots, dots.Tracker(budget=100), passing)
     dots.run(again := dots.Tracker(weights=weights), passing, **options)
     assert sum(again.batches) == redone
 

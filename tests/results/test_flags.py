@@ -129,3 +129,21 @@ def test_one_or_two_keypoints_can_jump(keypoints):
             (0, 0, 99, 30),
         )
     assert kinds(labels) == {(9, 1, "jump"), (9, 2, "jump")}
+
+
+def test_points_that_go_under_cover_are_flagged_once_and_not_as_jumps():
+    labels = walk()
+    for entry in labels.images[20:25]:
+        entry.instances[0].visibility[:2] = 1
+        entry.instances[0].points[0] -= 40  # A hidden point's place is a guess.
+    (flag,) = find_flags(labels)
+    assert (flag.image, flag.track_id, flag.kind) == (20, 1, "hidden")
+    assert flag.detail.endswith("nose, left")
+
+
+def test_a_point_that_is_nearly_always_hidden_is_no_news():
+    labels = walk()
+    for entry in labels.images[3:]:
+        for instance in entry.instances:
+            instance.visibility[:2] = 1
+    assert kinds(labels) == set()

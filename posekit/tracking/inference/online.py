@@ -1,9 +1,10 @@
 """Following animals from frame to frame, each from its last pose."""
 
-from collections.abc import Container, Sequence
+from collections import deque
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +33,7 @@ _SWEEP_EVERY = 48  # frames, for newcomers and for tracks that have strayed
 _RETRIES = 4  # frames after a loss, in each of which the animal is searched for
 _REACH = 1.5  # lengths within which a find is taken for a lost animal
 _LEAP = 0.12  # lengths, beyond which a move has the crop cut again
+_LOOK_BACK = 32  # frames, for an animal that was found late
 _APPEARANCE_RATE = 0.06  # the weight of one frame in a track's appearance
 _HYSTERESIS = 0.6  # by how much appearance must disagree before a track is renamed
 
@@ -119,6 +121,9 @@ class PoseTracker:
         stored = _StoredState.parse(state or {"time": 0, "tracks": []}, "The state")
         self._time = stored.time
         self._tracks = [_Track.restored(own) for own in stored.tracks]
+        self._arrivals: _Seen = {}
+        # By track id, the newest first. Only `look_back` reads it, so it is not stored.
+        self._past = deque[dict[int | None, PredictedInstance]](maxlen=_LOOK_BACK + 1)
 
     def update(self, frame: np.ndarray) -> list[Instance]:
         """The animals in the next (H, W, 3) uint8 RGB frame, in order of track id."""
@@ -129,24 +134,59 @@ class PoseTracker:
         trackers: Sequence["PoseTracker"], frames: Sequence[np.ndarray]
     ) -> list[list[Instance]]:
         """`update` for several videos of one model, whose animals share a batch."""
-        frames, read = list(map(as_pixels, frames)), trackers[0]._predictor.read_each
-        # Each animal is read where it is heading, and again if it has leapt.
+        frames = list(map(as_pixels, frames))
         proposals = [[track.proposal() for track in own._live()] for own in trackers]
-        preds = read(frames, proposals)
-        leapt = [
-            {i: s.proposal for i, s in enumerate(own) if _leapt(aimed[i].obb, s.obb)}
-            for own, aimed in zip(preds, proposals, strict=True)
-        ]
-        again = read(frames, [list(own.values()) for own in leapt])
-        for own, indices, seconds in zip(preds, leapt, again, strict=True):
-            for index, pred in zip(indices, seconds, strict=True):
-                own[index] = max(pred, own[index], key=lambda s: s.quality)
+        preds = _followed(trackers[0]._predictor, frames, proposals)
         return list(map(PoseTracker._advance, trackers, frames, preds))
+
+    def look_back(self, frames: Iterable[np.ndarray]) -> list[list[Instance]]:
+        """Follow the last frame's arrivals backwards, through the `frames` before it.
+
+        A search is rare and needs most of an animal, so it comes upon one late.
+        """
+        missed, live = list[list[Instance]](), self._arrivals
+        for frame, known in zip(frames, islice(self._past, 1, None), strict=False):
+            if not (live := self._also_in(frame, known, live)):
+                break
+            missed.append([self._instance(*pair) for pair in live.items()])
+        self._arrivals = {}
+        return missed
+
+    def _also_in(
+        self, frame: np.ndarray, known: dict[int | None, PredictedInstance], live: _Seen
+    ) -> _Seen:
+        """Those of `live` that an earlier frame shows, beside what is `known` of it."""
+        ids = {track: self._instance(track, live[track]).track_id for track in live}
+        tracks = [track for track in live if ids[track] not in known]
+        proposals = [live[track].proposal for track in tracks]
+        (preds,) = _followed(self._predictor, [as_pixels(frame)], [proposals])
+        seen: _Seen = {}
+        for track, pred in zip(tracks, preds, strict=True):
+            if self._is_new(frame, pred, _DOUBT, known.values()):
+                seen[track] = known[ids[track]] = pred
+        return seen
+
+    def _is_new(
+        self,
+        frame: np.ndarray,
+        pred: PredictedInstance,
+        least: float,
+        others: Iterable[PredictedInstance],
+    ) -> bool:
+        return (
+            pred.quality >= least
+            and pred.is_within(frame, self._roi)
+            and not any(map(pred.repeats, others))
+        )
+
+    def _instance(self, track: _Track, pred: PredictedInstance) -> Instance:
+        return as_instance(self._config, pred, track.identity, track.number)
 
     def _advance(
         self, frame: np.ndarray, preds: list[PredictedInstance]
     ) -> list[Instance]:
         seen = self._present(frame, preds)
+        unbroken = [track for track in self._tracks if not track.missed]
         for class_id in range(len(self._config.geometries)):
             if self._should_search(class_id, seen):
                 self._search(frame, class_id, seen)
@@ -159,10 +199,9 @@ class PoseTracker:
             for class_id in range(len(self._config.geometries)):
                 self._name(class_id)
         self._time += 1
-        found = [
-            as_instance(self._config, pred, track.identity, track.number)
-            for track, pred in seen.items()
-        ]
+        self._arrivals = {t: pred for t, pred in seen.items() if t not in unbroken}
+        found = {self._instance(track, pred): pred for track, pred in seen.items()}
+        self._past.appendleft({one.track_id: pred for one, pred in found.items()})
         return sorted(found, key=lambda one: (one.category_id, one.track_id))
 
     def state(self) -> dict[str, Any]:
@@ -180,11 +219,8 @@ class PoseTracker:
         pairs = zip(self._live(), preds, strict=True)
         ranked = sorted(pairs, key=lambda p: (p[0].missed, p[0].distance(p[1])))
         for track, pred in ranked:
-            if (
-                pred.quality >= (_DOUBT if track.missed else _KEEP)
-                and pred.is_within(frame, self._roi)
-                and not any(pred.repeats(other) for other in seen.values())
-            ):
+            least = _DOUBT if track.missed else _KEEP
+            if self._is_new(frame, pred, least, seen.values()):
                 seen[track] = pred
         return seen
 
@@ -259,6 +295,24 @@ def _cost(track: _Track, found: PredictedInstance, held: Container[_Track]) -> f
     if track.identity is None:
         return cost
     return cost + 1 - 2 * found.identity_probs[track.identity]
+
+
+def _followed(
+    predictor: TopDownPredictor,
+    frames: Sequence[np.ndarray],
+    proposals: Sequence[Sequence[Proposal]],
+) -> list[list[PredictedInstance]]:
+    """Each animal is read where it is expected, and again if it has leapt."""
+    preds = predictor.read_each(frames, proposals)
+    leapt = [
+        {i: s.proposal for i, s in enumerate(own) if _leapt(aimed[i].obb, s.obb)}
+        for own, aimed in zip(preds, proposals, strict=True)
+    ]
+    again = predictor.read_each(frames, [list(own.values()) for own in leapt])
+    for own, indices, seconds in zip(preds, leapt, again, strict=True):
+        for index, pred in zip(indices, seconds, strict=True):
+            own[index] = max(pred, own[index], key=lambda s: s.quality)
+    return preds
 
 
 def _leapt(before: OrientedBox, after: OrientedBox) -> bool:

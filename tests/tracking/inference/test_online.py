@@ -2,10 +2,14 @@ import json
 
 import numpy as np
 import pytest
-from fixtures.bugs import dot_tracker, picture, pose, walk
+from fixtures.bugs import dot_tracker, picture, pose, walk, write_video
 
 from posekit.errors import PosekitError
+from posekit.formats import read_labels
+from posekit.labelling.plan import JobSettings, plan_job
+from posekit.labelling.run import run_job
 from posekit.poses.predictor import VideoPredictor
+from posekit.results.outputs import Outputs
 
 
 def follow(frames, online):
@@ -135,3 +139,18 @@ def test_a_track_on_the_background_gives_way_to_the_animal():
     found = follow([[decoy, ("bright", pose(120, 64))]] * 48, online)
     assert [round(own[0].points[1, 0]) for own in found[-2:]] == [40, 120]
     assert found[-1][0].track_id == 1
+
+
+@pytest.mark.parametrize(
+    ("away", "expected"),
+    [(range(10, 19), 2), (range(10, 27), 2), (range(25), 1)],
+)
+def test_a_job_goes_back_over_the_frames_before_a_late_find(tmp_path, away, expected):
+    """An expected animal is sought in every 8th frame, and others in every 48th."""
+    frames = [walk(time)[: 2 - (time in away)] for time in range(50)]
+    outputs = Outputs(out=tmp_path / "found.json")
+    settings = JobSettings(max_instances="auto", smooth=0)
+    plan = plan_job([write_video(tmp_path / "a.mkv", frames)], [], settings, outputs)
+    run_job(dot_tracker(count=expected)[0], plan)
+    found = [entry.instances for entry in read_labels(outputs.out).images]
+    assert sorted(ids_by_shade(frames, found).values(), key=min) == [{1}, {2}]

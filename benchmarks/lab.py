@@ -50,7 +50,7 @@ def measure(job: Path, out: Path) -> dict[str, float]:
     )
     done = run_job(tracker, plan_job([source], [], settings, outputs))
     speed = done.pictures / (time.process_time() - start)
-    scorer = [sys.executable, job.parent / "score.py", job, found]
+    scorer = [sys.executable, job.parent / "score.py", job, found, "--scores"]
     scores = json.loads(subprocess.check_output(scorer))
     return scores | {"training": json.loads(timing.read_text()), "speed": speed}
 
@@ -64,15 +64,15 @@ def main() -> None:
     torch.set_num_threads(1)
     jobs = args.jobs or sorted(p.parent.name for p in args.lab.glob("*/support.json"))
     columns = (
-        "Job", "PCK@0.05", "Median px", "Recall", "Precision", "Switches",
+        "Job", "PCK@0.05", "Median px", "Recall", "Switches", "Sure", "Sure but wrong",
         "Training CPU s", "Frames a CPU s",
     )  # fmt: skip
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for name in jobs:
         own = measure(args.lab / name, args.out / name)
         assert own["pictures"] == own["of"], f"Some pictures of {name} have no result."
-        scores = "pck@0.05", "median_px", "recall", "precision", "identity_switches"
-        row = name, *(own[key] for key in scores)
+        scores = "pck@0.05", "median_px", "recall", "identity_switches"
+        row = name, *(own[key] for key in (*scores, "sure", "sure_but_wrong"))
         row += f"{own['training']:.0f}", f"{own['speed']:.1f}"
         print("|", " | ".join(map(str, row)), "|", flush=True)
 

@@ -1,7 +1,7 @@
 """`posekit track`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -80,27 +80,32 @@ def _trained(
     from posekit.runtime.device import pick_device
     from posekit.runtime.recipes import load_recipe
     from posekit.runtime.runs import Run
-    from posekit.tracking.training import going_on
     from posekit.tracking.training.data import TrainingData
-    from posekit.tracking.training.recipe import TrackerRecipe
-    from posekit.tracking.training.train import train_or_reuse
+    from posekit.tracking.training.recipe import TrackerRecipe, usual_steps
+    from posekit.tracking.training.reuse import train_or_reuse
 
     assert plan.supports is not None
     pairs = parse_pairs(flip_pairs) if flip_pairs else []
     out = plan.outputs.out
     run = Run(out.with_name(f"{out.stem}-tracker") if out.stem else out / "tracker")
-    flags: dict[str, Any] = {
-        "steps": steps or (start and going_on.STEPS),
-        "backbone": backbone,
-    }
+    data = TrainingData(plan.supports, plan.source, plan.images_dir, pairs)
+    usual = usual_steps(len(data.pictures), going_on=bool(start))
+    settings = load_recipe(
+        TrackerRecipe,
+        recipe or "tracker",
+        prefix="tracker",
+        defaults={"steps": usual},
+        steps=steps,
+        backbone=backbone,
+    )
     outcome = train_or_reuse(
-        load_recipe(TrackerRecipe, recipe or "tracker", prefix="tracker", **flags),
-        TrainingData(plan.supports, plan.source, plan.images_dir, pairs),
+        settings,
+        data,
         run,
         device=pick_device(device),
         overwrite=plan.outputs.overwrite,
         any_videos=plan.outputs.per_video,
-        or_longer=steps is None,
+        any_steps=steps is None,
         start=Run(start) if start else None,
     )
     if outcome.progress.interrupted:

@@ -38,7 +38,7 @@ Backbone = Annotated[
 ]
 Start = Annotated[
     Path | None,
-    Option("--from", help="An earlier run to go on from, in a third of the steps."),
+    Option("--from", help="An earlier run to go on from, in far fewer steps."),
 ]
 
 
@@ -82,11 +82,11 @@ def train_tracker(
     from posekit.runtime.device import pick_device
     from posekit.runtime.runs import Run, training_recipe
     from posekit.tracking.model.runs import TrackerConfig
-    from posekit.tracking.training import going_on, train
+    from posekit.tracking.training import train
     from posekit.tracking.training.data import TrainingData
-    from posekit.tracking.training.recipe import TrackerRecipe
+    from posekit.tracking.training.recipe import TrackerRecipe, usual_steps
 
-    run = Run(out)
+    run, data = Run(out), TrainingData(labels, unlabelled, images, pairs)
     outcome = train.train_tracker(
         training_recipe(
             TrackerRecipe,
@@ -95,11 +95,12 @@ def train_tracker(
             model=TrackerConfig,
             default="tracker",
             resumed=run if resume else None,
-            steps=steps or (going_on.STEPS if start and not resume else None),
+            defaults={"steps": usual_steps(len(data.pictures), going_on=bool(start))},
+            steps=steps,
             seed=seed,
             backbone=backbone,
         ),
-        TrainingData(labels, unlabelled, images, pairs),
+        data,
         run,
         device=pick_device(device),
         resume=resume,
@@ -123,7 +124,11 @@ def show_outcome(outcome: "TrainingOutcome") -> None:
             f"those {held.pictures} picture(s). This was at step {held.step}, after "
             "which it learnt from them too."
         )
-        if outcome.started_from:
+        if held.keypoints:
+            worst = sorted(held.keypoints, key=lambda own: -own[1])
+            listed = ", ".join(f"{name} {error:.1f}" for name, error in worst)
+            console.say(f"Mean error of each keypoint, in px: {listed}.")
+        if outcome.flattered:
             console.say(
                 "The earlier run may have seen them, which flatters that error."
             )

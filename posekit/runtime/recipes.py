@@ -58,6 +58,7 @@ def load_recipe(
     assignments: Iterable[str] = (),
     *,
     prefix: str = "",
+    defaults: Mapping[str, Any] | None = None,
     **overrides: Any,
 ) -> Recipe:
     """Read a recipe by name or path, or from the values that a run stored.
@@ -66,9 +67,10 @@ def load_recipe(
         kind: The dataclass to fill.
         assignments: KEY=VALUE strings, as `--set` takes them.
         prefix: What the names of this model's shipped recipes start with.
+        defaults: Values that depend on the data, for keys that the recipe leaves out.
         overrides: Values of dedicated flags. They win; None means not given.
     """
-    values = (
+    values = dict(defaults or {}) | (
         dict(name)
         if isinstance(name, Mapping)
         else _read(kind, str(name), prefix, Path(), seen=())

@@ -245,10 +245,11 @@ class Run:
                 )
             logger.warning("%s --resume finishes it.", state)
 
-    def clear(self, steps: int) -> None:
-        """Make room for a training of `steps`. A longer one is kept in a subfolder."""
+    def clear(self, steps: int) -> Path | None:
+        """Make room for a training of `steps`. Returns where a longer one is kept."""
         if not self.config_path.exists():
-            return
+            return None
+        kept = None
         if (done := self.steps_done()) > steps:
             names = (self.folder / f"previous{f'_{n}' * (n > 1)}" for n in count(1))
             kept = Output(next(name for name in names if not name.exists()))
@@ -265,6 +266,7 @@ class Run:
         for log in self.logs.glob("events.out.tfevents.*"):
             log.unlink()
         shutil.rmtree(self.folder / "samples", ignore_errors=True)
+        return kept.path if kept else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -97,7 +97,11 @@ def _describe(config: ModelConfig) -> Description:
     points = _tensor(
         "x and y in crop pixels; add the offset in the picture's own", (keypoints, 2)
     )
-    scores = _tensor("from 0 to 1", (keypoints,))
+    scores = _tensor(
+        "from 0 to 1; posekit multiplies each by whether the keypoint shows, and adds "
+        "its category's score_logit_offsets to the product's logit",
+        (keypoints,),
+    )
     class_outputs = _tensor(
         "from 0 to 1: whether each category is in the middle, whether each keypoint "
         "shows, and whether it is each identity",
@@ -129,6 +133,7 @@ def _describe(config: ModelConfig) -> Description:
                 "finder_scale": CENTROID_LENGTH / geometry.size,
                 "crop_scale": geometry.zoom / geometry.size,
                 "turns": geometry.turns,
+                "score_logit_offsets": geometry.calibration,
             }
             for class_id, geometry in enumerate(config.geometries)
         ],

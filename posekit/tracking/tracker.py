@@ -177,7 +177,8 @@ class Tracker:
         for class_id in class_ids:
             expected, most = limits(config.geometries[class_id], max_instances)
             found = predictor.find(picture, class_id, expected, roi)
-            found = predictor.refine(picture, accepted(found, expected, most, least))
+            found = accepted(found, expected, most, least)
+            found = predictor.refine(picture, found, thorough=False)
             ids = likeliest_identities(found) if config.knows_identities else {}
             for index, pred in enumerate(found):
                 instances.append(as_instance(config, pred, ids.get(index)))

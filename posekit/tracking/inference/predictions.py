@@ -18,6 +18,7 @@ from posekit.tracking.model.config import ModelConfig
 # Tuned with the recipe. No stored weights depend on these.
 LIKELY, CERTAIN = 0.2, 0.65  # the belief needed for an expected animal, and for another
 SAME_ANIMAL = 0.15  # lengths between two poses
+_SAME_PLACE = 0.04  # and between two views' points
 
 
 class Proposal(NamedTuple):
@@ -103,6 +104,14 @@ def accepted(
     ]
 
 
+def concur(views: Sequence[PredictedInstance]) -> bool:
+    """Whether there are several views, and they put every shown point in one place."""
+    points = np.array([view.points for view in views])
+    shown = np.mean([view.visibility for view in views], axis=0) > 0.5
+    apart = abs(points - points[0])[:, shown] / views[0].obb.size
+    return len(views) > 1 and bool((apart < _SAME_PLACE).all())
+
+
 def agreed(
     pred: PredictedInstance, views: Sequence[PredictedInstance]
 ) -> PredictedInstance:
@@ -149,14 +158,17 @@ def as_instance(
 ) -> Instance:
     """An `identity` brings its own track id and name."""
     geometry = config.geometries[pred.proposal.class_id]
-    points, scores = to_real(pred.points * geometry.known), pred.scores
+    points, scores = (
+        to_real(pred.points * geometry.known),
+        geometry.calibrated(pred.scores),
+    )
     name = None
     if identity is not None:
         track_id, name = geometry.identities[identity]
     visible = geometry.known & (pred.visibility >= min(0.5, pred.visibility.max()))
     return Instance(
         points=points,
-        visibility=2 * geometry.known,
+        visibility=1 * geometry.known + visible,
         category_id=geometry.category.id,
         box=box_around(points[visible]),
         scores=scores.round(4),

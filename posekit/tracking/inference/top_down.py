@@ -22,6 +22,7 @@ from posekit.tracking.inference.predictions import (
     PredictedInstance,
     Proposal,
     agreed,
+    concur,
     distinct,
 )
 from posekit.tracking.model.boxes import OrientedBox, rescale_points, rescaled
@@ -32,9 +33,10 @@ _MOST_UNEXPECTED = 50  # animals beyond those expected, which bounds the work
 
 # Tuned with the recipe. No stored weights depend on these.
 _FAINTEST_PEAK = 0.04
+_RIGHT_WAY = 0.6  # the quality from which an animal is not tried back to front
 _MOST_CENTROID_PIXELS = 4_000_000  # for sizes that the labels do not show
 # Test-time augmentation: each view's turn in radians, and its scale.
-_VIEWS = (0, 1), (0, 1), (0.12, 0.93), (-0.12, 1.07), (-0.1, 0.95), (0.1, 1.05)
+_VIEWS = (0, 1), (0.12, 0.93), (-0.12, 1.07), (-0.1, 0.95), (0.1, 1.05)
 
 
 class TrackerEngine(Protocol):
@@ -97,16 +99,24 @@ class TopDownPredictor:
         roi: Box | None = None,
         besides: Sequence[PredictedInstance] = (),
     ) -> list[PredictedInstance]:
-        """Examine a few more proposals than `expected`, and any strong ones.
+        """Examine the `expected` and the strong proposals, and a few that may win.
 
         The animals `besides` are known already, and are left out.
         """
         for known in (own.obb for own in besides):
             proposals = [p for p in proposals if not p.obb.meets(known, SAME_ANIMAL)]
-        few = expected and expected + 2 + expected // 2
-        strong = [own for own in proposals[few:] if own.strength > CERTAIN**2]
-        found = self.examine(picture, [*proposals[:few], *strong[:_MOST_UNEXPECTED]])
-        return distinct([own for own in found if own.is_within(picture, roi)], besides)
+        strong = sum(own.strength > CERTAIN**2 for own in proposals)
+        first = max(expected, min(strong, expected + _MOST_UNEXPECTED))
+
+        def examined(some: Sequence[Proposal]) -> list[PredictedInstance]:
+            return [s for s in self.examine(picture, some) if s.is_within(picture, roi)]
+
+        found = distinct(examined(proposals[:first]), besides)
+        # A belief is at most the root of its strength, so a weak peak cannot win.
+        bar = found[expected - 1].belief if 0 < expected <= len(found) else 0
+        spare = proposals[first : expected and expected + 2 + expected // 2]
+        found += examined([own for own in spare if own.strength > bar**2])
+        return distinct(found, besides)
 
     def _peaks(
         self, picture: np.ndarray, class_id: int, size: float, roi: Box | None
@@ -132,13 +142,19 @@ class TopDownPredictor:
     def examine(
         self, picture: np.ndarray, proposals: Sequence[Proposal], headings: int = 2
     ) -> list[PredictedInstance]:
-        """Read each at the best of some headings, then again about that pose."""
-        tries = []
-        for own in proposals:
-            count = headings if self.config.geometries[own.class_id].turns else 1
-            tries.append([own.turned(2 * np.pi * n / headings) for n in range(count)])
-        seen = iter(self.read(picture, [proposal for own in tries for proposal in own]))
-        best = [max(islice(seen, len(own)), key=lambda s: s.quality) for own in tries]
+        """Read each at the best of some headings, then again about that pose.
+
+        Of two headings, the reverse is tried only if the proposed one is in doubt.
+        """
+        best, tries = self.read(picture, proposals), []
+        for own, pred in zip(proposals, best, strict=True):
+            settled = headings == 2 and pred.quality > _RIGHT_WAY
+            turns = self.config.geometries[own.class_id].turns and not settled
+            steps = range(1, headings if turns else 1)
+            tries.append([own.turned(2 * np.pi * n / headings) for n in steps])
+        others = self.read_each([picture] * len(tries), tries)
+        groups = zip(best, others, strict=True)
+        best = [max([own, *rest], key=lambda s: s.quality) for own, rest in groups]
         return self.read(picture, [pred.proposal for pred in best])
 
     def read(
@@ -187,16 +203,29 @@ class TopDownPredictor:
         )
 
     def refine(
-        self, picture: np.ndarray, preds: Sequence[PredictedInstance]
+        self,
+        picture: np.ndarray,
+        preds: Sequence[PredictedInstance],
+        *,
+        thorough: bool = True,
     ) -> list[PredictedInstance]:
-        """Test-time augmentation. Points on which the views differ lose confidence."""
-        proposals = [own.proposal.turned(*view) for own in preds for view in _VIEWS]
-        mirrored = [
-            index % 2 == 1 and self.config.geometries[proposal.class_id].mirrors
-            for index, proposal in enumerate(proposals)
-        ]
-        views = iter(self.read(picture, proposals, mirrored))
-        return [agreed(own, list(islice(views, len(_VIEWS)))) for own in preds]
+        """Test-time augmentation. Points on which the views differ lose confidence.
+
+        Unless `thorough`, it stops at a second view that agrees with the first.
+        """
+        views = [[own] for own in preds]
+        for some in (range(1), range(1, len(_VIEWS))):
+            wanted = [own for own in views if thorough or not concur(own)]
+            asked = [(own, n) for own in wanted for n in some]
+            proposals = [own[0].proposal.turned(*_VIEWS[n]) for own, n in asked]
+            mirrored = [
+                n % 2 == 0 and self.config.geometries[own[0].proposal.class_id].mirrors
+                for own, n in asked
+            ]
+            seen = self.read(picture, proposals, mirrored)
+            for (own, _), view in zip(asked, seen, strict=True):
+                own.append(view)
+        return list(map(agreed, preds, views))
 
 
 def limits(geometry: CategoryGeometry, max_instances: InstanceLimit) -> tuple[int, int]:

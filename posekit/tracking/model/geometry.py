@@ -25,6 +25,7 @@ class CategoryGeometry:
         mirrors: Whether the animal's mirror image occurs too.
         count: The most that one labelled picture holds.
         identities: The track id and name of each individual that the labels name.
+        calibration: (K,) what to add to the logit of each keypoint's score, if known.
     """
 
     category: Category
@@ -38,6 +39,7 @@ class CategoryGeometry:
     mirrors: bool
     count: int
     identities: tuple[tuple[int, str | None], ...] = ()
+    calibration: tuple[float, ...] = ()
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -62,6 +64,11 @@ class CategoryGeometry:
         heading = np.exp(1j * np.angle(fit.axis)) if self.turns else 1 + 0j
         axis = complex(self.steady(fit.size) * heading)
         return OrientedBox(complex(own @ (points - axis * shape) / own.sum()), axis)
+
+    def calibrated(self, scores: np.ndarray) -> np.ndarray:
+        """(K,) the chance that a point shows, and is off by under 5% of the box."""
+        odds = scores * np.exp(self.calibration or 0)
+        return odds / (odds + 1 - scores)
 
     def steady(self, size: float) -> float:
         """Small changes of size come mostly from the pose, and large ones are real."""

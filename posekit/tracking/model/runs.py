@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from posekit.errors import PosekitError
 from posekit.io.stored import Fields
 from posekit.runtime.runs import Run, RunConfig
@@ -14,14 +16,34 @@ POINTS_AND_NAMES = "labels or inputs"
 
 
 class TrackerConfig(RunConfig):
-    """`steps` are those of all stages. `digests` say what it learnt from, by part."""
+    """A tracker's config.json.
+
+    Attributes:
+        steps: Those of all stages.
+        digests: Of what it learnt from, by part.
+        pictures: The digests of each labelled picture, and of its labels.
+        inherited: The pictures that the runs before it learnt from, if they say.
+    """
 
     MODEL: ClassVar[str] = MODEL
+    LATER_KEYS: ClassVar[Fields] = {"cover": 0.0, "late_holdout": False}
 
     steps: int
     digests: dict[str, str]
     design: StoredConfig
     started_from: str | None = None
+    pictures: list[tuple[str, str]] = Field(default_factory=list)
+    inherited: list[str] = Field(default_factory=list)
+
+    def seen(self) -> set[int]:
+        """The numbers of the labelled pictures that an earlier run has learnt."""
+        return {n for n, (own, _) in enumerate(self.pictures) if own in self.inherited}
+
+    @property
+    def flattered(self) -> bool:
+        """Whether no picture is known to be new to the run that it started from."""
+        unknown = not self.inherited or len(self.seen()) == len(self.pictures)
+        return bool(self.started_from) and unknown
 
     @classmethod
     def upgrade(cls, fields: Fields, version: int) -> Fields:

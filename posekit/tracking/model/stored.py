@@ -41,12 +41,15 @@ class _Geometry(Schema):
     mirrors: bool
     count: PositiveInt
     identities: tuple[tuple[int, str | None], ...] = ()
+    calibration: tuple[float, ...] = ()
 
     @model_validator(mode="after")
     def _covers_the_keypoints(self) -> Self:
         keypoints = list(range(len(self.category.keypoint_names)))
         if not len(self.shape) == len(self.stiffness) == len(keypoints):
             raise ValueError("it needs a shape and a stiffness for each keypoint")
+        if len(self.calibration) not in (0, len(keypoints)):
+            raise ValueError("its calibration needs a value for each keypoint")
         if sorted(self.flip) != keypoints:
             raise ValueError("its flip must name each keypoint once")
         return self
@@ -92,6 +95,7 @@ def fingerprint(config: ModelConfig, precision: str, files: Sequence[Path]) -> s
         f"crop={config.crop}, blocks={config.blocks}, width={config.width}, "
         f"offset={config.offset}, knows_identities={config.knows_identities})"
     )
+    text += "".join(str(own.calibration or "") for own in config.geometries)
     parts = (text + precision).encode(), *(file.read_bytes() for file in files)
     return hashlib.sha256(b"".join(parts)).hexdigest()
 

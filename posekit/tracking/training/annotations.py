@@ -9,6 +9,9 @@ import numpy as np
 from posekit.tracking.model.boxes import OrientedBox, rescale_points, rescaled
 from posekit.tracking.model.config import ModelConfig
 
+HIDDEN_WEIGHT = 0.3
+"""How far a covered point's place is trusted. One that shows has a weight of 1."""
+
 _SPARE_DETAIL = 1.2  # image pixels to a crop pixel
 
 
@@ -26,6 +29,10 @@ class Animal(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     identity: int | None = None
+
+    @property
+    def shown(self) -> np.ndarray:
+        return self.weights > HIDDEN_WEIGHT
 
     def obb(self, config: ModelConfig) -> OrientedBox:
         return config.geometries[self.class_id].fit_obb(self.points, self.weights)

@@ -17,7 +17,8 @@ from posekit.poses.similarity import to_complex
 from posekit.supports.examples import Example, flatten, read_examples
 from posekit.tracking.model.config import ModelConfig
 from posekit.tracking.training.anatomy import Pose, crop_layout, learn_geometry
-from posekit.tracking.training.annotations import Animal, Annotations
+from posekit.tracking.training.annotations import HIDDEN_WEIGHT, Animal, Annotations
+from posekit.tracking.training.calibration import USUAL
 from posekit.tracking.training.recipe import TrackerRecipe
 
 _MOST_IDENTITIES = 16
@@ -29,7 +30,11 @@ Identity = tuple[int, str | None]
 
 
 class TrainingData:
-    """The labelled pictures, numbered from 0, and the inputs that have no labels."""
+    """The labelled pictures, numbered from 0, and the inputs that have no labels.
+
+    Attributes:
+        seen: Those that the run to go on from has learnt, which are no test of it.
+    """
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class TrainingData:
             example.finder.path(example.image)  # Refuse before the slow part.
             pictures.setdefault(example.image, []).append(example)
         self.pictures = list(pictures.values())
+        self.seen: set[int] = set()
         self._identities = [self._named(category) for category in self.categories]
 
     def config(self, recipe: TrackerRecipe, turning: Sequence[int] = ()) -> ModelConfig:
@@ -67,15 +73,17 @@ class TrainingData:
                 turns=True if class_id in turning else choice,
             )
             most, identities = _most_in_a_picture(examples), self._identities[class_id]
+            geometry = replace(geometry, calibration=(USUAL,) * len(names))
             geometries.append(replace(geometry, count=most, identities=identities))
         crop, geometries = crop_layout(geometries, poses, recipe.crop_size)
         return ModelConfig(tuple(geometries), crop, recipe.blocks, recipe.width)
 
     def held_out(self) -> list[int]:
-        """About every fifth picture, but never the last one that shows a category."""
-        count, chosen = len(self.pictures), list[int]()
-        step = max(5, -(-count // _MOST_HELD_OUT))
-        for number in range(min(count // 2, 2), count, step):
+        """About every fifth new picture, but never the last that shows a category."""
+        every, chosen = range(len(self.pictures)), list[int]()
+        new = [number for number in every if number not in self.seen] or every
+        step = max(5, -(-len(new) // _MOST_HELD_OUT))
+        for number in new[min(len(new) // 2, 2) :: step]:
             hidden = *chosen, number
             rest = [p for n, p in enumerate(self.pictures) if n not in hidden]
             left = {e.instance.category_id for picture in rest for e in picture}
@@ -93,7 +101,8 @@ class TrainingData:
             pose = pose_of(example.instance)
             known, own = self._identities[class_id], _identity(example.instance)
             identity = known.index(own) if own in known else None
-            animals.append(Animal(class_id, pose.points, 1.0 * pose.labelled, identity))
+            weights = np.where(example.instance.hidden, HIDDEN_WEIGHT, pose.labelled)
+            animals.append(Animal(class_id, pose.points, weights, identity))
         return Annotations(animals)
 
     @property

@@ -4,7 +4,7 @@ They hash content, and no path or time, so a study can be moved, copied or renam
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from posekit.errors import PosekitError
@@ -22,35 +22,47 @@ UNLABELLED = "unlabelled pictures"
 
 def digests_of(data: TrainingData, extra_labels: int) -> dict[str, str]:
     """Each part's digest. A run stores these names, and messages show them."""
-    file_digest = cache(content_digest)
-
-    def picture(entry: ImageEntry, source: ImageFinder | Inputs) -> object:
-        try:
-            # Unlike pixels, bytes depend on no decoder. But label files are resaved.
-            if entry.ref.kind == "embedded":
-                return digest(source.load(entry))
-            return file_digest(source.path(entry), entry.frame is not None), entry.frame
-        except (OSError, PosekitError):
-            return None  # Training says so when it reads the picture.
-
-    categories = [(c.id, c.name, c.keypoint_names, c.skeleton) for c in data.categories]
-    labels = [
-        [
-            (i.category_id, *pose_of(i), i.box, i.track_id, i.track_name)
-            for i in (example.instance for example in examples)
-        ]
-        for examples in data.pictures
-    ]
-    labelled = [picture(first.image, first.finder) for first, *_ in data.pictures]
-    unlabelled = []
+    pictures, labels = zip(*labelled_digests(data), strict=True)
+    unlabelled, picture = [], _picture_digests()
     if inputs := data.inputs:
         read = data.heading_trials() + data.to_label(extra_labels)
         unlabelled = [(at, picture(inputs.items[at].entry, inputs)) for at in read]
     return {
-        "labels": digest(categories, data.flip_pairs, labels),
-        "labelled pictures": digest(labelled),
+        "labels": digest(labels),
+        "labelled pictures": digest(pictures),
         UNLABELLED: digest(unlabelled),
     }
+
+
+def labelled_digests(data: TrainingData) -> list[tuple[str, str]]:
+    """For each labelled picture, a digest of its content and one of its labels."""
+    categories = [(c.id, c.name, c.keypoint_names, c.skeleton) for c in data.categories]
+    digests, picture = [], _picture_digests()
+    for examples in data.pictures:
+        labels = [
+            (i.category_id, *pose_of(i), i.hidden, i.box, i.track_id, i.track_name)
+            for i in (example.instance for example in examples)
+        ]
+        content = picture(examples[0].image, examples[0].finder)
+        digests.append((content, digest(categories, data.flip_pairs, labels)))
+    return digests
+
+
+def _picture_digests() -> Callable[[ImageEntry, ImageFinder | Inputs], str]:
+    """A function for them, which reads each file only once."""
+    file_digest = cache(content_digest)
+
+    def picture(entry: ImageEntry, source: ImageFinder | Inputs) -> str:
+        try:
+            # Unlike pixels, bytes depend on no decoder. But label files are resaved.
+            if entry.ref.kind == "embedded":
+                return digest(source.load(entry))
+            own = file_digest(source.path(entry), entry.frame is not None)
+            return digest(own, entry.frame)
+        except (OSError, PosekitError):
+            return ""  # Training says so when it reads the picture.
+
+    return picture
 
 
 def changed_part(

@@ -47,15 +47,15 @@ class PseudoLabellingRound:
         found = review.turning_categories(self.predictor, (own for _, own in pictures))
         return found and found + known
 
-    def measure(self, step: int) -> None:
-        if numbers := self.data.held_out():
-            held_out = review.measure(self.predictor, self.data, numbers, step)
-            self.state.held_out = held_out
-        self._search_labelled()
+    def measure(self, step: int) -> ModelConfig:
+        """Try the held-out labels. Returns the config, calibrated on them."""
+        config, numbers = self.predictor.config, self.data.held_out()
+        if trials := review.trials_on(self.predictor, self.data, numbers):
+            self.state.held_out = review.summed_up(trials, config, len(numbers), step)
+        return review.calibrated(config, trials)
 
     def pseudo_label(self) -> ModelConfig:
         """Label unlabelled pictures. Returns the config, revised by what they show."""
-        self._search_labelled()
         config, seen = self.predictor.config, self._label()
         if knows := self._knows_identities(list(seen.values())):
             for at, preds in seen.items():
@@ -63,7 +63,7 @@ class PseudoLabellingRound:
         geometries = tuple(starmap(self._with_mirrors, enumerate(config.geometries)))
         return replace(config, geometries=geometries, knows_identities=knows)
 
-    def _search_labelled(self) -> None:
+    def search_labelled(self) -> None:
         data, count = self.data, len(self.data.pictures)
         for number in range(0, count, -(-count // _MOST_SEARCHED)):
             self.state.labelled[number] = review.with_detections(

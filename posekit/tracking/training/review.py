@@ -1,6 +1,9 @@
 """What a partly trained tracker shows about itself and about the pictures."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +14,9 @@ from posekit.tracking.inference.predictions import (
     likeliest_identities,
 )
 from posekit.tracking.inference.top_down import TopDownPredictor
+from posekit.tracking.model.config import ModelConfig
 from posekit.tracking.training.annotations import Animal, Annotations
+from posekit.tracking.training.calibration import fitted_offset
 from posekit.tracking.training.data import TrainingData
 from posekit.tracking.training.self_training import HeldOut
 
@@ -22,10 +27,25 @@ _SURE_POINT, _SURE_ANIMAL = 0.45, 0.35
 _NEGATIVE = 0.25  # the quality below which a detection counts as background
 
 
-def measure(
-    predictor: TopDownPredictor, data: TrainingData, numbers: Sequence[int], step: int
-) -> HeldOut:
-    config, pixels, lengths, found, recognised = predictor.config, [], [], [], []
+class Trial(NamedTuple):
+    """A held-out animal, what was read about it, and whether a search found it."""
+
+    animal: Animal
+    pred: PredictedInstance
+    size: float
+    found: bool
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(K,) in pixels, and NaN where there is no label."""
+        apart = abs(self.pred.points - self.animal.points)
+        return np.where(self.animal.weights > 0, apart, np.nan)
+
+
+def trials_on(
+    predictor: TopDownPredictor, data: TrainingData, numbers: Sequence[int]
+) -> list[Trial]:
+    config, trials = predictor.config, []
     for number in numbers:
         picture, animals = data.load(number), data.annotations(number).animals
         proposals = [Proposal(own.class_id, own.obb(config)) for own in animals]
@@ -34,23 +54,47 @@ def measure(
         for class_id, own in enumerate(config.geometries):
             candidates = predictor.find(picture, class_id, own.count)
             searched += accepted(candidates, own.count)
-        for animal, proposal, pred in zip(animals, proposals, seen, strict=True):
-            pixels.append(abs(pred.points - animal.points)[animal.weights > 0])
-            lengths.append(pixels[-1] / proposal.obb.size)
-            found.append(any(other.obb.meets(proposal.obb) for other in searched))
-            if animal.identity is not None:
-                recognised.append(pred.identity_probs.argmax() == animal.identity)
-    errors = np.concatenate(pixels)
+        for animal, (_, obb, _), pred in zip(animals, proposals, seen, strict=True):
+            found = any(other.obb.meets(obb) for other in searched)
+            trials.append(Trial(animal, pred, obb.size, found))
+    return trials
+
+
+def summed_up(
+    trials: Sequence[Trial], config: ModelConfig, pictures: int, step: int
+) -> HeldOut:
+    errors = np.concatenate([own.errors for own in trials])
+    lengths = np.concatenate([own.errors / own.size for own in trials])
+    named = [own for own in trials if own.animal.identity is not None]
+    recognised = [t.pred.identity_probs.argmax() == t.animal.identity for t in named]
+    by_name = defaultdict(list)
+    for own in trials:
+        category = config.geometries[own.animal.class_id].category
+        prefix = f"{category.name} " * (len(config.geometries) > 1)
+        for k in np.flatnonzero(own.animal.weights):
+            by_name[prefix + category.keypoint_names[k]].append(own.errors[k])
     return HeldOut(
         step=step,
-        pictures=len(numbers),
-        animals=len(found),
-        median=np.median(errors),
-        mean=errors.mean(),
-        near=float(np.mean(np.concatenate(lengths) < NEAR)),
-        found=sum(found),
+        pictures=pictures,
+        animals=len(trials),
+        median=np.nanmedian(errors),
+        mean=np.nanmean(errors),
+        near=float(np.mean(lengths[np.isfinite(lengths)] < NEAR)),
+        found=sum(own.found for own in trials),
         recognised=float(np.mean(recognised)) if recognised else 0.0,
+        keypoints=[(name, np.mean(own)) for name, own in by_name.items()],
     )
+
+
+def calibrated(config: ModelConfig, trials: Sequence[Trial]) -> ModelConfig:
+    geometries = list(config.geometries)
+    for class_id in {trial.animal.class_id for trial in trials}:
+        own = [trial for trial in trials if trial.animal.class_id == class_id]
+        scores = np.array([t.pred.scores for t in own])  # (N, K)
+        right = np.array([t.animal.shown & (t.errors < NEAR * t.size) for t in own])
+        offsets = tuple(map(fitted_offset, scores.T, right.T))
+        geometries[class_id] = replace(geometries[class_id], calibration=offsets)
+    return replace(config, geometries=tuple(geometries))
 
 
 def turning_categories(
@@ -87,7 +131,8 @@ def pseudo_label(
     """A picture's pseudo-labels, weighted on sure points, and their predictions."""
     annotations, kept = Annotations([]), []
     for class_id, geometry in enumerate(predictor.config.geometries):
-        found = predictor.find(picture, class_id, geometry.count)
+        # One more than there are, to come upon hard negatives.
+        found = predictor.find(picture, class_id, geometry.count + 1)
         sure = [s for s in found[: geometry.count] if s.belief >= _SURE_ANIMAL]
         annotations.complete &= len(sure) == geometry.count
         for pred in found[len(sure) :]:

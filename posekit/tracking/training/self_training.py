@@ -23,6 +23,7 @@ class HeldOut(Schema):
         near: The share of points within `NEAR` lengths.
         found: How many of the animals a search of the whole picture came upon.
         recognised: The share of known individuals that it named rightly.
+        keypoints: The name and the mean error in pixels of each that was labelled.
     """
 
     step: int
@@ -33,6 +34,7 @@ class HeldOut(Schema):
     near: float
     found: int
     recognised: float
+    keypoints: list[tuple[str, float]] = Field(default_factory=list)
 
 
 class _StoredAnnotations(Schema):

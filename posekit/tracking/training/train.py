@@ -1,7 +1,7 @@
 """One tracker's training, in three stages on the shared loop.
 
-The first stage leaves some labels out, to measure on. The second has them all. The
-third adds the tracker's own surest predictions on unlabelled pictures.
+The first stage leaves some labels out, to measure on, and so does the second if there
+are many. The third has all, and the tracker's own surest predictions on other pictures.
 """
 
 import logging
@@ -16,7 +16,6 @@ from posekit.io.output import Output
 from posekit.runtime import processes
 from posekit.runtime.device import cpu_supports
 from posekit.runtime.hub import loading, local_folder
-from posekit.runtime.recipes import build_recipe
 from posekit.runtime.runs import Run, read_tensors
 from posekit.runtime.training.checkpoints import Progress
 from posekit.runtime.training.loop import train
@@ -28,8 +27,12 @@ from posekit.tracking.model.runs import POINTS_AND_NAMES, TrackerConfig
 from posekit.tracking.model.stored import StoredConfig
 from posekit.tracking.training.annotations import TrainingImage
 from posekit.tracking.training.data import TrainingData
-from posekit.tracking.training.digests import UNLABELLED, changed_part, digests_of
-from posekit.tracking.training.going_on import from_earlier
+from posekit.tracking.training.digests import (
+    changed_part,
+    digests_of,
+    labelled_digests,
+)
+from posekit.tracking.training.going_on import from_earlier, seen_by
 from posekit.tracking.training.pseudo_labelling import PseudoLabellingRound
 from posekit.tracking.training.recipe import TrackerRecipe
 from posekit.tracking.training.samples import TrackerSamples
@@ -39,16 +42,19 @@ from posekit.tracking.training.task import TrackerTask
 logger = logging.getLogger(__name__)
 
 _STAGE_ENDS = (0.25, 0.55, 1.0)  # shares of the steps; a resumed run depends on them
-_STATE_FILE = "lessons.json"
-_VAGUE = "is from a posekit that did not record its tracks, boxes and pictures"
+_MANY_PICTURES = 10  # With fewer, holding some out for longer costs accuracy.
+STATE_FILE = "lessons.json"
+VAGUE = "is from a posekit that did not record its tracks, boxes and pictures"
 
 
 @dataclass(frozen=True)
 class TrainingOutcome:
+    """It is `flattered` if an earlier run may have learnt the held-out labels."""
+
     progress: Progress
     config: ModelConfig
     state: SelfTrainingState
-    started_from: str | None = None
+    flattered: bool = False
 
 
 def train_tracker(
@@ -73,70 +79,6 @@ def train_tracker(
     return _Training(recipe, data, run, device, resume, start).run_stages()
 
 
-def train_or_reuse(
-    recipe: TrackerRecipe,
-    data: TrainingData,
-    run: Run,
-    *,
-    device: torch.device,
-    overwrite: bool = False,
-    any_videos: bool = False,
-    or_longer: bool = False,
-    start: Run | None = None,
-) -> TrainingOutcome:
-    """Finish the same training if `run` holds it; replace another only if allowed.
-
-    A run of 0.2.0 that seems the same may yet be stale. It is used with a warning or,
-    with `overwrite`, trained anew and kept as a copy.
-
-    Args:
-        any_videos: Whether a finished run will do that saw other unlabelled pictures.
-        or_longer: Whether one will do that was trained for more steps.
-    """
-    resume = False
-    if run.config_path.exists():
-        stored = run.read_config(TrackerConfig)
-        before = build_recipe(TrackerRecipe, stored.recipe)
-        if or_longer and before.steps > recipe.steps:
-            recipe = replace(recipe, steps=before.steps)
-        changed = (
-            changed_part(stored.digests, data, recipe.extra_labels)
-            if replace(before, precision=recipe.precision) == recipe
-            and (stored.started_from is None) == (start is None)
-            else "settings"
-        )
-        finished = run.steps_done() >= before.steps
-        if changed == UNLABELLED and any_videos and finished and not overwrite:
-            logger.info("Using %s, which learnt from these labels.", run.folder)
-            state = SelfTrainingState.read(run.folder / _STATE_FILE)
-            return TrainingOutcome(
-                Progress(before.steps),
-                stored.design.restored(),
-                state,
-                stored.started_from,
-            )
-        if changed and not overwrite:
-            raise PosekitError(
-                f"{run.folder} holds a tracker from other {changed}. Use it with "
-                "--model, replace it with --overwrite, or give another --out."
-            )
-        resume = not changed
-        if resume and overwrite and POINTS_AND_NAMES in stored.digests:
-            resume = False
-            logger.warning("%s %s, so it is trained again.", run.folder, _VAGUE)
-            if processes.is_main():
-                run.clear(0)
-    return train_tracker(
-        recipe,
-        data,
-        run,
-        device=device,
-        resume=resume,
-        overwrite=not resume,
-        start=start,
-    )
-
-
 def for_device(recipe: TrackerRecipe, device: torch.device) -> TrackerRecipe:
     """A tracker also trains in bf16 on a CPU that has instructions for it."""
     if recipe.precision == "auto" and device.type == "cpu" and cpu_supports("bf16"):
@@ -154,15 +96,22 @@ class _Training:
         resume: bool,
         start: Run | None,
     ) -> None:
+        stored = None
+        if resume and run.config_path.exists():
+            stored = run.read_config(TrackerConfig)
+            recipe = stored.as_begun(recipe)
         recipe = for_device(recipe, device)
         self.recipe, self.data, self.run, self.device = recipe, data, run, device
-        self.state_file = Output(run.folder / _STATE_FILE, overwrite=True)
+        self.state_file = Output(run.folder / STATE_FILE, overwrite=True)
         self.started = resume and (run.state_path.exists() or run.last_path.exists())
         if not self.started:
+            if stored and stored.started_from:  # It was killed before its first save.
+                start = start or Run(stored.started_from)
             self._start(data.config(recipe), start)
             return
-        stored = run.read_config(TrackerConfig)
-        self.started_from = stored.started_from
+        stored = stored or run.read_config(TrackerConfig)
+        self.started_from, self.inherited = stored.started_from, stored.inherited
+        self.pictures, data.seen = stored.pictures, stored.seen()
         extra_labels = stored.recipe.get("extra_labels", recipe.extra_labels)
         if changed := changed_part(stored.digests, data, extra_labels):
             raise PosekitError(
@@ -172,7 +121,7 @@ class _Training:
         if POINTS_AND_NAMES in stored.digests:
             logger.warning(
                 "%s %s. If you have changed any, train again with --overwrite.",
-                *(run.folder, _VAGUE),
+                *(run.folder, VAGUE),
             )
         self.digests, self.config = stored.digests, stored.design.restored()
         self.state = SelfTrainingState.read(self.state_file.path)
@@ -189,7 +138,8 @@ class _Training:
             if turning:
                 logger.info("Unlabelled pictures show other headings: starting again.")
                 self._start(self.data.config(self.recipe, turning))
-        return TrainingOutcome(progress, self.config, self.state, self.started_from)
+        flattered = self._run_config().flattered
+        return TrainingOutcome(progress, self.config, self.state, flattered)
 
     def _between_stages(self, step: int) -> list[int]:
         """Returns all the categories that turn, if they are more than was thought."""
@@ -199,17 +149,23 @@ class _Training:
         labelling = PseudoLabellingRound(
             predictor, self.data, self.state, self.recipe, self.device
         )
-        if self.state.reviews:
-            self.config = replace(labelling.pseudo_label(), offset=self.config.offset)
-        elif not self.started_from and (turning := labelling.turning()):
+        first = not self.state.reviews
+        if first and not self.started_from and (turning := labelling.turning()):
             return turning
-        else:
-            labelling.measure(step)
+        if self._holds_out():
+            predictor.config = labelling.measure(step)
+        labelling.search_labelled()
+        config = predictor.config if first else labelling.pseudo_label()
+        self.config = replace(config, offset=self.config.offset)
         self.state.reviews += 1
         # The config goes first, since only the state marks the round as done.
         self.run.write_config(self._run_config())
         self.state.write(self.state_file, indent=None)
         return []
+
+    def _holds_out(self) -> bool:
+        many = self.recipe.late_holdout and len(self.data.pictures) >= _MANY_PICTURES
+        return self.state.reviews < 1 + (many and not self.started_from)
 
     def _start(self, config: ModelConfig, earlier: Run | None = None) -> None:
         torch.manual_seed(self.recipe.seed)
@@ -217,12 +173,15 @@ class _Training:
         self.digests = digests_of(self.data, self.recipe.extra_labels)
         self.networks = Networks(config)
         self.started_from = earlier.folder.as_posix() if earlier else None
+        self.pictures = labelled_digests(self.data)
+        self.inherited = seen_by(earlier) if earlier else []
         if earlier:
             self.config, self.networks = from_earlier(earlier, config)
         elif backbone := self.recipe.backbone:
             with loading(backbone, "--backbone"):
                 file = local_folder(backbone) / "model.safetensors"
                 self.networks.start_from(read_tensors(file)[0])
+        self.data.seen = self._run_config().seen()
         for geometry in self.config.geometries:
             logger.info(
                 "%s: about %.0f px long, %s, up to %d in a picture.",
@@ -269,11 +228,13 @@ class _Training:
             digests=self.digests,
             design=StoredConfig.of(self.config),
             started_from=self.started_from,
+            pictures=self.pictures,
+            inherited=self.inherited,
         )
 
     def _images(self) -> list[TrainingImage]:
         config, data, state = self.config, self.data, self.state
-        hidden = [] if state.reviews else data.held_out()
+        hidden = data.held_out() if self._holds_out() else []
         numbers = [n for n in range(len(data.pictures)) if n not in hidden]
         usual = np.median([len(picture) for picture in data.pictures])
         images = []

@@ -4,14 +4,12 @@ import shutil
 
 import cv2
 import pytest
-from fixtures.bugs import picture, walk, write_job
+from fixtures.bugs import TINY_RECIPE, picture, walk, write_job
 
 from posekit.formats import read_labels
 from posekit.media.inputs import list_inputs
 from posekit.tracking.training import digests
 from posekit.tracking.training.data import TrainingData
-
-RECIPE = 'backbone = ""\nwidth = 8\ncrop_size = 32\nteacher = "never"\nextra_labels = 2'
 
 
 def still(path, time):
@@ -98,7 +96,7 @@ def test_a_long_video_is_sampled_to_its_end(study, monkeypatch):
 def test_track_reuses_a_copied_study_s_tracker_but_not_a_stale_one(
     posekit, study, tmp_path
 ):
-    (tmp_path / "tiny.toml").write_text(RECIPE)
+    (tmp_path / "tiny.toml").write_text(TINY_RECIPE)
 
     def track(folder, *flags):
         (folder / "tracks.json").unlink(missing_ok=True)

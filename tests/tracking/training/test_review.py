@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from fixtures.bugs import DotEngine, dot_tracker, picture, pose, walk
+from fixtures.bugs import BUG, DotEngine, dot_tracker, picture, pose, walk
 
 from posekit.errors import PosekitError
 from posekit.formats import read_labels
@@ -17,6 +17,7 @@ from posekit.poses.similarity import to_complex
 from posekit.tracking.inference.top_down import TopDownPredictor
 from posekit.tracking.training import review
 from posekit.tracking.training.annotations import Animal, Annotations
+from posekit.tracking.training.calibration import fitted_offset
 from posekit.tracking.training.data import TrainingData
 from posekit.tracking.training.pseudo_labelling import PseudoLabellingRound
 from posekit.tracking.training.recipe import TrackerRecipe
@@ -41,7 +42,12 @@ def test_the_held_out_error_is_in_pixels(data):
     assert data.held_out() == [2]
     for example in data.pictures[2]:
         example.instance.points += (3, 4)
-    held = review.measure(predictor(), data, [2], step=9)
+    config = predictor().config
+    trials = review.trials_on(predictor(), data, [2])
+    held = review.summed_up(trials, config, 1, step=9)
+    assert dict(held.keypoints) == pytest.approx(
+        dict.fromkeys(BUG.keypoint_names, 5), abs=0.5
+    )
     assert held.median == pytest.approx(5, abs=0.2)
     assert (held.animals, held.found, held.near) == (2, 2, 0)
 
@@ -138,3 +144,21 @@ def test_training_does_without_a_teacher_that_will_not_load(
     PseudoLabellingRound(predictor(), data, state, recipe, CPU).pseudo_label()
     assert (len(state.pseudo_labels), state.taught) == (1, 0)
     assert "The hub is out of reach." in caplog.text
+
+
+def test_only_a_keypoint_that_is_wrong_on_held_out_labels_loses_its_scores(data):
+    for picture_ in data.pictures:
+        for example in picture_:
+            example.instance.points[2] += (4, 0)
+    trials = review.trials_on(predictor(), data, range(5))
+    (geometry,) = review.calibrated(predictor().config, trials).geometries
+    head, body, tail = geometry.calibrated(np.full(3, 0.9))
+    assert min(head, body) > 0.8 and tail < 0.5
+
+
+def test_much_evidence_makes_a_score_the_share_that_is_right():
+    offset = fitted_offset(np.full(1000, 0.9), np.arange(1000) < 300)
+    geometry = replace(predictor().config.geometries[0], calibration=(offset,) * 3)
+    assert geometry.calibrated(np.array([0, 0.9, 1])) == pytest.approx(
+        [0, 0.3, 1], abs=0.01
+    )

@@ -3,11 +3,13 @@ from fixtures.bugs import LENGTH, dot_tracker, picture, pose
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from posekit.formats import read_labels
 from posekit.poses import Category
 from posekit.poses.similarity import to_complex
 from posekit.tracking.model.config import ModelConfig
 from posekit.tracking.training.anatomy import Pose, crop_layout, learn_geometry
 from posekit.tracking.training.annotations import Animal, Annotations, TrainingImage
+from posekit.tracking.training.data import TrainingData
 from posekit.tracking.training.recipe import TrackerRecipe
 from posekit.tracking.training.samples import TrackerSamples
 
@@ -22,7 +24,7 @@ def test_labels_lie_on_what_they_mark_and_the_centroid_model_learns_the_heading(
     points = pose(150, 110, 70, 3 * LENGTH)  # So large that its image is shrunk.
     image = picture([("bright", points)], (240, 300))
     animal = Animal(0, to_complex(points), np.ones(3))
-    samples = drawn(dot_tracker()[1].config, image, [animal], 30, paste=0.0)
+    samples = drawn(dot_tracker()[1].config, image, [animal], 30, paste=0.0, cover=0.0)
     assert 0 < sum(not crop["classes"][0] for crop, _ in samples) < 10
     headings = 0
     for crop, patch in samples:
@@ -44,6 +46,40 @@ def test_labels_lie_on_what_they_mark_and_the_centroid_model_learns_the_heading(
                     patch["patches"][y - 2 : y + 3, x - 2 : x + 3, 0].max() > 100
                 )
     assert headings >= 15
+
+
+def test_a_point_counts_as_shown_just_if_nothing_covers_it(monkeypatch):
+    monkeypatch.setattr(
+        "posekit.tracking.training.covers._surface", lambda scene, _: 0 * scene
+    )
+    points = pose(80, 64, 70)
+    animal = Animal(0, to_complex(points), np.ones(3))
+    config, image = dot_tracker()[1].config, picture([("bright", points)])
+    samples = drawn(config, image, [animal], 80, paste=0.0, augment=0.0, cover=1.0)
+    brightness = {0: [], 1: []}
+    for crop, _ in samples:
+        for channel in np.flatnonzero(crop["weights"]):
+            x, y = crop["points"][channel].round().astype(int)
+            brightness[crop["classes"][1 + channel]].append(
+                crop["crops"][y, x, channel]
+            )
+    assert min(map(len, brightness.values())) > 50
+    assert max(brightness[0]) < 160 and min(brightness[1]) > 90
+
+
+def test_a_person_s_marks_say_which_points_do_not_show(bug_job):
+    data = TrainingData(read_labels(bug_job[1]))
+    data.pictures[0][0].instance.visibility[:] = 2, 1, 0
+    data.pictures[0][1].instance.visibility[:] = 1  # As some tools flag every point.
+    marked, plain = data.annotations(0).animals
+    assert plain.shown.all()
+    samples = drawn(dot_tracker()[1].config, data.load(0), [marked], 8, cover=0.0)
+    crops = [crop for crop, _ in samples if crop["classes"][0]]
+    assert crops
+    for crop in crops:
+        assert crop["classes"][1:4].tolist() == [1, 0, 0]
+        assert crop["class_weights"][1:4].all()
+        assert crop["weights"][0] > crop["weights"][1] > crop["weights"][2] == 0
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

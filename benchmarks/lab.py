@@ -22,13 +22,13 @@ from posekit.labelling.run import run_job
 from posekit.results.outputs import Outputs
 
 
-def train(source: Path, labels: Path, run: Path) -> float:
+def train(source: Path, labels: Path, run: Path, *flags: str) -> float:
     """Run `posekit train tracker`, and return its CPU seconds."""
     command = [sys.executable, "-m", "posekit", "train", "tracker", str(source)]
     command += ["--support", str(labels), "--out", str(run), "--overwrite"]
     before = os.times()
     subprocess.run(
-        [*command, "--device", "cpu"],
+        [*command, *flags, "--device", "cpu"],
         check=True,
         env=os.environ | {"OMP_NUM_THREADS": "1"},
         stdout=sys.stderr,
@@ -36,12 +36,12 @@ def train(source: Path, labels: Path, run: Path) -> float:
     return sum(os.times()[2:4]) - sum(before[2:4])
 
 
-def measure(job: Path, out: Path) -> dict[str, float]:
+def measure(job: Path, out: Path, *flags: str) -> dict[str, float]:
     """Train unless `out` holds a timed run already, then track and score."""
     source = next(job.glob("video.*"), job / "images")
     run, found, timing = out / "run", out / "found.json", out / "training.json"
     if not timing.exists():
-        timing.write_text(json.dumps(train(source, job / "support.json", run)))
+        timing.write_text(json.dumps(train(source, job / "support.json", run, *flags)))
     tracker = Tracker.load(run, device="cpu")
     start = time.process_time()
     settings, outputs = (
@@ -50,7 +50,13 @@ def measure(job: Path, out: Path) -> dict[str, float]:
     )
     done = run_job(tracker, plan_job([source], [], settings, outputs))
     speed = done.pictures / (time.process_time() - start)
-    scorer = [sys.executable, job.parent / "score.py", job, found, "--scores"]
+    scorer = [
+        sys.executable,
+        source.resolve().parents[1] / "score.py",
+        job,
+        found,
+        "--scores",
+    ]
     scores = json.loads(subprocess.check_output(scorer))
     return scores | {"training": json.loads(timing.read_text()), "speed": speed}
 

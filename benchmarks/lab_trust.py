@@ -1,8 +1,8 @@
 """How the trackers that lab.py has trained do on covered and on resting animals.
 
 One end of a labelled animal is covered with a flat grey, a photograph or another part
-of the picture. In a video the tracker follows up to that frame, and then sees it covered.
-For rest, one frame is repeated for ten seconds with a camera's noise.
+of the picture. A video's tracker sees the clean frame, and then three covered ones. For
+rest, one picture is repeated 300 times with a camera's noise.
 """
 
 import argparse
@@ -77,8 +77,8 @@ def labelled_pictures(job: Path) -> Iterator[tuple[np.ndarray, ImageEntry]]:
 
 
 def under_cover(tracker: Tracker, job: Path) -> list[float]:
-    """By kind, the percentage of covered points that are sure and wrong. Then that of
-    all that are sure, and of the animals that are found."""
+    """In percent: by kind, the covered points that are sure and wrong. Then the other
+    points that are sure and right, and the animals that are found."""
     rng, found, sure, wrong = np.random.default_rng(0), [], [], {k: [] for k in KINDS}
     for picture, entry in labelled_pictures(job):
         animals = [own for own in entry.instances if own.labelled.sum() > 3]
@@ -92,7 +92,7 @@ def under_cover(tracker: Tracker, job: Path) -> list[float]:
             own, errors = nearest(answers, animal, animal.labelled & ~under)
             found.append(own is not None)
             trusted = own.scores >= SURE if own else np.zeros_like(under)
-            sure += list(trusted[under])
+            sure += list((trusted & (errors <= 0.1))[animal.labelled & ~under])
             wrong[kind] += list((trusted & (errors > 0.1))[under])
     return [100 * np.mean(own) for own in (*wrong.values(), sure, found)]
 
@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/lab"), help="lab.py's.")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    columns = "Job", *KINDS, "Sure", "Found", "At rest, raw", "At rest, smoothed"
+    columns = "Job", *KINDS, "Others sure", "Found", "At rest, raw", "At rest, smoothed"
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for name in args.jobs:
         tracker, job = (

@@ -32,6 +32,15 @@ def test_sure_points_are_filled_doubtful_ones_are_not_and_unlabelled_ones_absent
     assert (drawn[52:69, 72:89] == 90).all() and (image == 90).all()
 
 
+def test_a_hidden_point_is_a_hollow_diamond_with_no_limbs():
+    animal = Instance([[200, 300], [400, 300]], [2, 1], box=(0, 0, 600, 600))
+    category = Category(1, "thing", ("a", "b"), ((0, 1),))
+    drawn = draw_instances(np.zeros((600, 600, 3), np.uint8), [animal], [category])
+    y, x = np.nonzero(drawn[280:320, 380:420].max(axis=2) > 128)
+    assert np.ptp(abs(x - 20) + abs(y - 20)) <= 2 and np.hypot(x - 20, y - 20).min() > 2
+    assert not drawn[300, 250:350].any()
+
+
 def test_a_caption_hides_no_point():
     instance = Instance([[12, 8]], [2], box=(0, 0, 90, 90), score=1.0)
     category = Category(1, "a long name", ("nose",))

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
-# In logits. A network is too sure of what it has learnt from a few labels: on
-# benchmarks/lab.py's jobs, half of the points with a score of 0.69 are right.
-USUAL = -0.8
+# In logits. A network is too sure of what it has learnt from a few labels, and the
+# held-out ones are too like the others. Tuned on benchmarks/lab.py's jobs.
+USUAL = -1.1
 _SPREAD = 1.0  # between keypoints
-_MOST = -0.4  # Above it, too many covered points would be sure.
+_MOST = -0.7  # Above it, too many covered points would be sure.
 
 
 def fitted_offset(scores: np.ndarray, right: np.ndarray) -> float:

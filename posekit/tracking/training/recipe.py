@@ -31,7 +31,7 @@ class TrackerRecipe(LoopSettings):
         taught_labels: How many of them it corrects.
     """
 
-    steps: int = 900
+    steps: int = 1200
     batch_size: int = 8
     learning_rate: float = 2e-3
     weight_decay: float = 0.05
@@ -45,7 +45,7 @@ class TrackerRecipe(LoopSettings):
     headings: Literal["auto", "upright", "any"] = "auto"
     augment: float = 1.0
     paste: float = 0.5
-    cover: float = 0.25
+    cover: float = 0.3
     late_holdout: bool = True
     extra_labels: int = 160
     extra_share: float = 0.6
@@ -69,4 +69,4 @@ class TrackerRecipe(LoopSettings):
 def usual_steps(pictures: int, *, going_on: bool = False) -> int:
     """The steps for so many labelled pictures, unless the user or a recipe says."""
     steps = TrackerRecipe.steps * min(max(pictures / 5, 1) ** 0.5, 10)
-    return round(max(steps / 5, TrackerRecipe.steps / 3) if going_on else steps)
+    return round(max(steps / 6, TrackerRecipe.steps / 4) if going_on else steps)

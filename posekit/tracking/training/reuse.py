@@ -25,6 +25,8 @@ from posekit.tracking.training.train import (
 
 logger = logging.getLogger(__name__)
 
+_OLDER_STEPS = 900  # A run of 0.2.0 has these by default.
+
 
 def train_or_reuse(
     recipe: TrackerRecipe,
@@ -51,10 +53,10 @@ def train_or_reuse(
     stored = run.read_config(TrackerConfig)
     before = build_recipe(TrackerRecipe, stored.recipe)
     finished = run.steps_done() >= before.steps
-    full = min(recipe.steps, usual_steps(1, going_on=bool(stored.started_from)))
     older = POINTS_AND_NAMES in stored.digests
+    full = _OLDER_STEPS if older else usual_steps(1, going_on=bool(stored.started_from))
     free = ["precision", *(stored.LATER_KEYS if older else ())]
-    free += ["steps"] * (any_steps and before.steps >= full)
+    free += ["steps"] * (any_steps and before.steps >= min(full, recipe.steps))
     alike = replace(before, **{key: getattr(recipe, key) for key in free}) == recipe
     changed = changed_part(stored.digests, data, recipe.extra_labels)
     changed = changed if alike and (stored.started_from or not start) else "settings"
@@ -90,4 +92,5 @@ def _put_aside(run: Run) -> Run | None:
     if processes.is_main():
         with run.locked():
             kept = run.clear(0)
-    return (kept := processes.gather(kept)[0]) and Run(kept)
+    kept = processes.gather(kept)[0]
+    return Run(kept) if kept else None

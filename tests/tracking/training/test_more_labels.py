@@ -15,7 +15,7 @@ from posekit.tracking.training.task import TrackerTask
 
 @pytest.fixture
 def track(posekit, tmp_path, monkeypatch):
-    """Five labelled pictures take 12 steps here, and going on from them takes 4."""
+    """Five labelled pictures take 12 steps here, and going on from them takes 3."""
     monkeypatch.setattr(TrackerRecipe, "steps", 12)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.toml").write_text(TINY_RECIPE)
@@ -51,7 +51,7 @@ def test_it_goes_on_from_its_tracker_and_measures_on_a_new_picture(track):
     grown = track([*range(5), 9])
     assert grown.code == 0, grown.err
     assert "Wrote" in grown.out and "flatters" not in grown.out
-    assert (stored().steps, stored().seen()) == (4, {0, 1, 2, 3, 4})
+    assert (stored().steps, stored().seen()) == (3, {0, 1, 2, 3, 4})
     earlier = Run(stored().started_from)
     assert earlier.last_path.read_bytes() == first
     assert "have their results" in track([*range(5), 9]).out
@@ -63,7 +63,7 @@ def test_it_goes_on_after_a_kill_before_the_first_checkpoint(track, monkeypatch)
         patch.setattr(TrackerTask, "prepare", lambda *_: sys.exit(137))
         assert track(range(6)).code == 137
     assert track(range(6)).code == 0
-    assert (stored().steps, stored().started_from) == (4, "out-tracker/previous")
+    assert (stored().steps, stored().started_from) == (3, "out-tracker/previous")
 
 
 def test_a_changed_label_is_not_taken_for_growth(track):
@@ -98,12 +98,12 @@ def test_many_labels_get_more_steps_and_a_later_measure(track):
 @pytest.mark.parametrize(
     ("pictures", "going_on", "steps"),
     [
-        (1, False, 900),
-        (5, False, 900),
-        (45, False, 2700),
-        (9999, False, 9000),
+        (1, False, 1200),
+        (5, False, 1200),
+        (45, False, 3600),
+        (9999, False, 12000),
         (10, True, 300),
-        (45, True, 540),
+        (45, True, 600),
     ],
 )
 def test_steps_grow_with_the_root_of_the_labels(pictures, going_on, steps):

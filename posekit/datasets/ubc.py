@@ -24,13 +24,13 @@ from posekit.io.problems import Problem
 from posekit.media.images import write_image
 from posekit.media.inputs import list_inputs
 from posekit.media.video import VIDEO_SUFFIXES, read_frames
-from posekit.people.facing import VIEWS, View
+from posekit.people.facing import VIEWS, View, frontness
 from posekit.people.lazy import Estimator, LazyEstimator
 from posekit.people.media import estimate_media
 from posekit.poses import ImageEntry, Instance, LabelSet, coco17
 from posekit.progress import with_progress
 
-_FRAMES_PER_SHEET = 40
+_BORDERLINE, _OTHERS = 10, 30  # frames on a sheet
 
 
 @dataclass
@@ -115,13 +115,22 @@ def prepare_ubc(
     counts = {}
     for view in VIEWS:
         own = [entry for entry in entries if entry.extra["view"] == view]
-        shown = spread(own, _FRAMES_PER_SHEET)
-        pictures = {str(e.id): images.path / e.file_name for e in shown}
+        pictures = {str(e.id): images.path / e.file_name for e in _shown(own, view)}
         write_contact_sheet(ours / f"contact_{view}.png", pictures)
         counts[view] = len(own), len(available[view])
     coco.write(LabelSet([coco17.PERSON], entries), out / UNSPLIT)
     _remove_other_frames(images.path, entries)
     return UbcSummary(counts, skipped)
+
+
+def _shown(entries: list[ImageEntry], view: View) -> list[ImageEntry]:
+    """A sheet's first row has the frames that are nearest to another view."""
+
+    def width(entry: ImageEntry) -> float:
+        return abs(frontness(entry.instances[0]) or 0)
+
+    ranked = sorted(entries, key=width, reverse=view == "side")
+    return ranked[:_BORDERLINE] + spread(ranked[_BORDERLINE:], _OTHERS)
 
 
 def ubc_output(out: Path, overwrite: bool) -> Output:

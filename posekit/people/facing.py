@@ -40,9 +40,9 @@ def frontness(person: Instance) -> float | None:
     return float(area / (down @ down))
 
 
-def view_at(value: float) -> View | None:
+def view_at(value: float, square_from: float = _SQUARE_FROM) -> View | None:
     """The view at a frontness; None in the bands between two views."""
-    if abs(value) >= _SQUARE_FROM:
+    if abs(value) >= square_from:
         return "front" if value > 0 else "back"
     return "side" if abs(value) <= _SIDE_UP_TO else None
 

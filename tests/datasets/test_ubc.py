@@ -46,9 +46,9 @@ def test_frames_between_views_and_mirrored_poses_are_dropped():
     yaws[95:102] = [90, 0, 0, 0, 0, 0, 90]  # The estimator swaps left and right.
     people = {i: Instance(pose(y)[:, :2], np.full(17, 2)) for i, y in enumerate(yaws)}
     assert sort_frames(people) == {
-        **dict.fromkeys(range(39), "front"),
+        **dict.fromkeys(range(33), "front"),
         **dict.fromkeys(range(43, 58), "side"),
-        **dict.fromkeys([*range(62, 94), *range(103, 120)], "back"),
+        **dict.fromkeys([*range(68, 94), *range(103, 120)], "back"),
     }
 
 
@@ -62,7 +62,7 @@ def test_frames_are_sampled_evenly_and_keep_their_pose(posekit, tmp_path):
     labels = read_poses(out / "annotations.json")
     groups = Counter((e.extra["video"], e.extra["view"]) for e in labels.images)
     assert set(groups.values()) == {3} and len(groups) == 6
-    assert [e.frame for e in labels.images[:3]] == [6, 19, 32]
+    assert [e.frame for e in labels.images[:3]] == [5, 16, 27]
     for entry in labels.images:
         assert entry.caption == "a model"
         brightness = ImageFinder(labels).load(entry).mean()
@@ -94,10 +94,14 @@ def test_unusable_clips_are_named_and_the_rest_is_done(posekit, tmp_path):
 
 
 def test_the_real_clips_agree_with_densepose(posekit, shared, tmp_path):
-    flags = "--videos", shared / "ubc", "--out", tmp_path, "--per-view", 60
+    flags = "--videos", shared / "ubc", "--out", tmp_path, "--per-view", 600
     assert posekit("prepare", "ubc", *flags).code == 0
     images = json.loads((tmp_path / "annotations.json").read_text())["images"]
     assert len({(image["video"], image["view"]) for image in images}) == 6
+    frames = {(image["video"][-5], image["frame"]): image["view"] for image in images}
+    # Model-labelled as profiles or half turns, from the pictures.
+    turning = {("1", 144), ("1", 243), ("2", 138), ("2", 141), ("2", 216), ("2", 228)}
+    assert not turning & frames.keys()
     for view, other in (("front", "back"), ("back", "front")):
         agree = []
         for image in (image for image in images if image["view"] == view):

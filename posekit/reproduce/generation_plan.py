@@ -23,7 +23,9 @@ from posekit.runtime.runs import Run
 _UBC_FRAMES = 3600  # What `prepare ubc` writes by default.
 _SCORING_PASSES = 0.5  # All metrics on an image cost less than a pass of the denoiser.
 # The supplement gives no sampling settings. These are Stable-Pose's.
-_SAMPLING = {"scheduler": "ddim", "seed": 42}
+_SAMPLING = {"scheduler": "ddim", "seed": 42, "pose_guidance": 0.0}
+# posekit's own help is in neither paper, so every row goes without, like `--plain`.
+_UNHELPED = "--no-depth-order", "--no-person-prompts"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +85,11 @@ def plan_generation(number: str, job: GenerationOptions) -> TablePlan:
     for name, control in (("t2i-adapter", job.t2i_adapter), ("controlnet", controlnet)):
         if control != "none":
             commands += rows.add(name, controlnet=control)
+    if controlnet != "none":
+        commands += rows.add("controlnet+rule", controlnet=controlnet, rule=True)
     trained = all(command.seconds is None for command in training)
     commands += training + rows.add("controlpose", adapter=run, ready=trained)
+    commands += rows.add("controlpose+rule", adapter=run, ready=trained, rule=True)
     table: Words = ["table", *rows.files, "--paper"]
     title = f"ControlPose's Table {GENERATION_TABLE}"
     return TablePlan(title, commands, table, speed.device)
@@ -136,8 +141,9 @@ class _Rows:
         controlnet: str | None = None,
         adapter: Run | None = None,
         ready: bool = True,
+        rule: bool = False,
     ) -> list[Command]:
-        """A row without an adapter is the stock pipeline, with none of our help."""
+        """Rows differ in their models alone, unless one has the back-view `rule`."""
         job, folder = self.job, self.job.out / name
         results = job.out / f"{name}.json"
         self.files.append(results)
@@ -147,18 +153,20 @@ class _Rows:
             "adapter": adapter and adapter.folder,
             "steps": job.sampling_steps,
             "guidance": job.guidance,
+            "facing": "auto" if rule else "keep",
             **_SAMPLING,
         }
-        made = ready and self._is_generated(folder, settings)
+        made = ready and self._is_generated(folder, settings | {"depth_order": False})
         if adapter:
             _check_fresh(folder, adapter, ready)
         scored = made and self._is_scored(results, folder)
         device, passes = job.device, self.count * denoising_cost(self.base)
         generate = options(pose=self.poses, **settings, out=folder, device=device)
         score = options(data=job.data, generated=folder, **job.scoring, json=results)
+        switches = _UNHELPED if adapter or rule else ["--plain"]
         return [
             Command(
-                ["generate", *generate, *["--plain"] * (not adapter), "--resume"],
+                ["generate", *generate, *switches, "--resume"],
                 None if made else self.speed.seconds(2 * job.sampling_steps * passes),
             ),
             Command(

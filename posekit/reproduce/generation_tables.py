@@ -72,6 +72,19 @@ def _notes(named: dict[str, GenerationResult]) -> list[str]:
     for key in _MEASURING:
         if len({getattr(settings, key) for settings in recorded}) > 1:
             notes.append(f"The rows were not all scored with the same {key}.")
+    for key, usual in (
+        ("pose_guidance", 0),
+        ("depth_order", False),
+        ("facing", "keep"),
+    ):
+        made_with = {
+            name: usual if made.get("plain") else made.get(key, usual)
+            for name, result in named.items()
+            if (made := result.settings and result.settings.generation)
+        }
+        if len(set(made_with.values())) > 1:
+            listed = ", ".join(f"{own} for {name}" for name, own in made_with.items())
+            notes.append(f"The rows differ in {key.replace('_', ' ')}: {listed}.")
     for name, result in named.items():
         made = result.settings and result.settings.generation
         if made and made.get("min_oks"):

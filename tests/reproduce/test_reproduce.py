@@ -210,19 +210,22 @@ def test_one_file_of_labels_is_not_both_trained_and_tested_on(posekit, cards):
     assert outcome.code == 2 and "has no splits" in outcome.err
 
 
-def test_table_s1_s_rivals_are_plain_and_sample_alike(posekit, planned):
+def test_table_s1_s_rows_differ_only_in_what_their_names_say(posekit, planned):
     lines = planned("controlpose", "--table", "S1")
     pair = ["generate", "eval"]
-    assert names(lines) == [*pair, *pair, "train", *pair, "table"]
-    made = [p for name, p in lines if name == "generate"]
-    assert [(p["plain"], p["controlnet"], p["adapter"]) for p in made] == [
-        (True, "t2i-adapter", None),
-        (True, None, None),
-        (False, None, lines[4][1]["out"]),
+    assert names(lines) == [*pair * 3, "train", *pair * 2, "table"]
+    made, run = [p for name, p in lines if name == "generate"], lines[6][1]["out"]
+    assert [(p["controlnet"], p["adapter"], p["facing"]) for p in made] == [
+        ("t2i-adapter", None, "keep"),
+        (None, None, "keep"),
+        (None, None, "auto"),
+        (None, run, "keep"),
+        (None, run, "auto"),
     ]
-    assert (
-        len({(p["steps"], p["guidance"], p["seed"], p["scheduler"]) for p in made}) == 1
-    )
+    shared = "steps", "guidance", "seed", "scheduler", "pose_guidance"
+    assert len({tuple(p[key] for key in shared) for p in made}) == 1
+    for p in made:
+        assert p["plain"] or (p["depth_order"] is False and p["no_person_prompts"])
     refused = posekit("reproduce", "controlpose", "--table", "S1")
     assert refused.code == 2 and "posekit prepare ubc" in refused.err
 
@@ -258,8 +261,16 @@ def test_table_s1_on_the_stand_in(
     assert done.code == 0, done.err
     rows = [line.split()[1] for line in done.out.splitlines() if line.startswith("All")]
     assert rows == [
-        f"runs/table-s1/{n}" for n in ("t2i-adapter", "controlnet", "controlpose")
+        f"runs/table-s1/{n}"
+        for n in (
+            "t2i-adapter",
+            "controlnet",
+            "controlnet+rule",
+            "controlpose",
+            "controlpose+rule",
+        )
     ]
+    assert "differ in facing" in done.out and "differ in depth" not in done.out
     assert "ControlPose (published)" in done.out
     assert names(planned(*flags)) == ["table"]
     Path("runs/table-s1/controlnet/manifest.json").unlink()

@@ -46,6 +46,5 @@ demo: install
 		--prompt "three people on sand" --person-prompt "a person in a red shirt" \
 		--person-prompt "a person in a blue shirt" \
 		--person-prompt "a person in a yellow shirt" \
-		--base examples/figures/base --controlnet examples/figures/controlnet \
-		--scheduler ddim --steps 10 --guidance 3 --side-by-side \
+		--base examples/figures/base --side-by-side \
 		--out $(DEMO)/figures.png --overwrite

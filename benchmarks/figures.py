@@ -4,7 +4,7 @@ Usage: python benchmarks/figures.py TABLE [ROW]... [--out runs/figures]
 
 depth: people who overlap, with and without depth order.
 crowds: 4, 6 and 8 people, with and without depth order.
-adapter: trained rows, all for as many steps, against the best untrained setting.
+adapter: other settings, and rows that are trained alike, against the defaults.
 
 Every method runs the public commands. Finished images and trainings are kept, so the
 script may be stopped and started again. After a change to posekit, give another --out.
@@ -19,15 +19,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from posekit import PoseGenerator
 from posekit.cli.app import main
-from posekit.controlpose.conditioning.control import make_conditioning
-from posekit.controlpose.conditioning.pictures import InitialImage
-from posekit.controlpose.conditioning.scene import PoseScene, posed_people
-from posekit.controlpose.pipelines.sampling import Sampling
-from posekit.formats import read_poses
 
 FIGURES = Path(__file__).resolve().parent.parent / "examples/figures"
 sys.path.insert(0, str(FIGURES))
@@ -35,55 +28,44 @@ sys.path.insert(0, str(FIGURES))
 import scenes  # noqa: E402
 import score  # noqa: E402
 
-MODELS = "--base", FIGURES / "base", "--controlnet", FIGURES / "controlnet"
-TEST_SEED, CHOICE_SEED, TRAINING_SEED = 1, 2, 2000
+BASE = "--base", FIGURES / "base"
+TEST_SEED, TRAINING_SEED = 1, 2000
 TEST_SCENES = {"depth": 250, "crowds": 8, "adapter": 150}
-CHOICE_SCENES, TRAINING_SCENES = 80, 1600
+TRAINING_SCENES = 1600
 
-# These three rows are no methods: they have the answer, and so show the room to gain.
-RENDERS, DECODED, HEAD_START = "renders", "decoded", "head-start"
-
-QUICK = "--scheduler ddim --steps 10 --facing keep"
-USUAL, GUIDED = f"{QUICK} --guidance 3", f"{QUICK} --guidance 2 --pose-guidance 1"
+RENDERS = "renders"  # This row has the answer, and so shows the room to gain.
+UNGUIDED = "--pose-guidance 0"
 DEPTH_ROWS = {
-    "no-depth-order": f"{USUAL} --no-depth-order",
-    "depth-order": USUAL,
+    "no-depth-order": f"{UNGUIDED} --no-depth-order",
+    "depth-order": UNGUIDED,
     RENDERS: RENDERS,
 }
 
-UNTRAINED = (
-    GUIDED,
-    f"{GUIDED} --no-depth-order",
-    f"{GUIDED} --no-person-prompts",
-    f"{USUAL} --pose-guidance 1",
-    f"{USUAL} --pose-guidance 2",
-)
 RECIPE = "controlpose-figures-example"
+CONTROLNET_ALONE = (
+    f"{RECIPE} --set global_encoder=tuned --set layout_encoder=false "
+    "--set individual_encoder=false --set control_scale=1 --set skeleton_dropout=0 "
+    "--set controlnet_learning_rate=2e-4"
+)
 RECIPES = {
-    "adapter": RECIPE,
     "supplement": f"{RECIPE} --set fourier_sign=-1 --set joint_identity=false "
     "--set hidden_offset=false",
-    "controlnet": f"{RECIPE} --set global_encoder=tuned --set layout_encoder=false "
-    "--set individual_encoder=false --set control_scale=1 --set skeleton_dropout=0 "
-    "--set controlnet_learning_rate=2e-4",
-    "no-depth-order": f"{RECIPE} --set depth_order=false",
-    "everywhere": f"{RECIPE} --set people_only=false",
-    "both-sides": f"{RECIPE} --set unconditional=text --set caption_dropout=0.1",
+    "controlnet": CONTROLNET_ALONE,
 }
-# A row's training, and its flags. {best} is the best of UNTRAINED on other scenes.
+# A row's training, and its flags. The stand-in comes with a run of `RECIPE` itself.
 ADAPTER_ROWS = {
-    "best-untrained": (None, "{best}"),
-    "adapter": ("adapter", "{best}"),
-    "adapter-one-prompt": ("adapter", "{best} --no-person-prompts"),
-    "supplement": ("supplement", "{best}"),
-    "controlnet": ("controlnet", "{best}"),
     "defaults": (None, ""),
-    "usual": (None, USUAL),
-    "usual-adapter": ("adapter", USUAL),
-    "usual-no-depth-order": ("no-depth-order", USUAL),
-    "usual-everywhere": ("everywhere", USUAL),
-    "usual-both-sides": ("both-sides", USUAL),
-    **{name: (None, name) for name in (HEAD_START, DECODED, RENDERS)},
+    "no-pose-guidance": (None, "--pose-guidance 0"),
+    "guided-from-the-start": (None, "--pose-guidance-start 0"),
+    "back-view-rule": (None, "--facing auto"),
+    "sd15-settings": (
+        None,
+        "--scheduler unipc --steps 20 --guidance 7.5 --pose-guidance 0",
+    ),
+    "adapter": ("adapter", ""),
+    "supplement": ("supplement", ""),
+    "controlnet": ("controlnet", ""),
+    RENDERS: (None, RENDERS),
 }
 
 
@@ -115,30 +97,15 @@ def overlapping(poses: Path) -> Path:
 
 
 def trained(name: str, out: Path, steps: int) -> Path:
+    if name == "adapter":
+        return FIGURES / name
     data = rendered(out, TRAINING_SCENES, TRAINING_SEED)
     run = out / "runs" / f"{name}-{steps}"
     posekit(
-        *("train", "controlpose", "--data", data, *MODELS, "--out", run, "--resume"),
+        *("train", "controlpose", "--data", data, *BASE, "--out", run, "--resume"),
         *("--steps", steps, "--recipe", *shlex.split(RECIPES[name])),
     )
     return run
-
-
-def write_from_renders(poses: Path, out: Path, steps: int, given: int) -> None:
-    """Sample with full pose guidance, from the true latents after `given` steps."""
-    family = PoseGenerator.from_pretrained(*MODELS[1::2], scheduler="ddim").family
-    sampling = Sampling(steps=steps, guidance=3, pose_guidance=2)
-    out.mkdir(exist_ok=True)
-    for seed, entry in enumerate(read_poses(poses).images):
-        pixels = np.array(Image.open(poses.parent / "images" / entry.file_name))
-        scene = PoseScene(posed_people(entry), scenes.SIZE, scenes.SIZE, entry.caption)
-        held = np.full(pixels.shape[:2], (given + 0.5) / steps)
-        [made] = family.sample(
-            [make_conditioning(scene, "openpose", "keep", depth_order=True)],
-            *([scene.prompt], [seed], sampling),
-            initial_images=[InitialImage(pixels, held)],
-        )
-        Image.fromarray(made.pixels).save(out / entry.file_name)
 
 
 def judged(poses: Path, flags: str, run: Path | None = None) -> list[score.Verdict]:
@@ -147,23 +114,14 @@ def judged(poses: Path, flags: str, run: Path | None = None) -> list[score.Verdi
     if not result.exists():
         if flags == RENDERS:
             images = poses.parent / "images"
-        elif flags == DECODED:
-            write_from_renders(poses, images, steps=1, given=1)
-        elif flags == HEAD_START:
-            write_from_renders(poses, images, steps=10, given=6)
         else:
             posekit(
                 *("generate", "--pose", poses, "--out", images, "--resume"),
-                *(("--adapter", run) if run else MODELS),
+                *(("--adapter", run) if run else BASE),
                 *("--batch-size", 5, *shlex.split(flags)),
             )
         result.write_text(json.dumps(score.judge(poses, images)))
     return [score.Verdict(*verdict) for verdict in json.loads(result.read_text())]
-
-
-def best_untrained(out: Path) -> str:
-    poses = rendered(out, CHOICE_SCENES, CHOICE_SEED)
-    return max(UNTRAINED, key=lambda flags: score.summary(judged(poses, flags))["ap"])
 
 
 def line(verdicts: list[score.Verdict], baseline: list[score.Verdict]) -> str:
@@ -181,7 +139,14 @@ def line(verdicts: list[score.Verdict], baseline: list[score.Verdict]) -> str:
         f"{value:.1f} ({low:.1f} to {high:.1f})"
         for value, low, high in zip(measure(range(count)), lows, highs, strict=True)
     ]
-    return " | ".join([*cells, f"{scores['shirt'] or 0:.0%}", f"{scores['pce']:.2f}"])
+    return " | ".join(
+        [
+            *cells,
+            f"{scores['shirt'] or 0:.1%}",
+            f"{scores['background'] or 0:.1%}",
+            f"{scores['pce']:.2f}",
+        ]
+    )
 
 
 def show(title: str, rows: dict[str, list[score.Verdict]]) -> str:
@@ -191,8 +156,8 @@ def show(title: str, rows: dict[str, list[score.Verdict]]) -> str:
     return "\n".join(
         [
             f"\n{title}: {size.format(**score.summary(baseline))}\n",
-            "| | AP | Gain in AP | Right order, % | Own shirt | Head count error |",
-            "|---" * 6 + "|",
+            "| | AP | Gain | Right order, % | Shirt | Background | Head count error |",
+            "|---" * 7 + "|",
             *(f"| {name} | {line(own, baseline)} |" for name, own in rows.items()),
         ]
     )
@@ -208,12 +173,11 @@ def tables(
 ) -> str:
     if table == "adapter":
         poses, rows = rendered(out, count, seed), {}
-        best = best_untrained(out)
         for name in names:
             recipe, flags = ADAPTER_ROWS[name]
             run = trained(recipe, out, steps) if recipe else None
-            rows[name] = judged(poses, flags.format(best=best), run)
-        return show(f"{steps} training steps, and at best {best}", rows)
+            rows[name] = judged(poses, flags, run)
+        return show(f"Against the defaults, with {steps} training steps", rows)
     if table == "crowds":
         sets = {f"{n} people": rendered(out, count, seed, n) for n in (4, 6, 8)}
     else:

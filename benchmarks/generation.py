@@ -36,7 +36,7 @@ import estimator  # noqa: E402
 import scenes  # noqa: E402
 
 SIDE, SEED = scenes.SIZE, 3
-SAMPLING = {"steps": 10, "guidance": 3}
+SAMPLING = {"pose_guidance": 0, "facing": "auto"}
 CHECKS = (0.8, 3), (0.9, 3)  # --min-oks and --retries
 MODEL = estimator.load()
 
@@ -261,9 +261,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    stand_in = PoseGenerator.from_pretrained(
-        FIGURES / "base", FIGURES / "controlnet", scheduler="ddim", device="cpu"
-    )
+    stand_in = PoseGenerator.from_pretrained(FIGURES / "base", device="cpu")
     for name in arguments.parts or parts:
         start = time.process_time()
         result = parts[name](stand_in, arguments.out)

@@ -63,8 +63,8 @@ CharacterImages = Annotated[
 ]
 NegativePrompt = Annotated[str, _prompt("What to steer away from.")]
 Facing = Annotated[
-    Literal["auto", "keep"],
-    _prompt("auto draws and describes people who show their back as such."),
+    Literal["auto", "keep"] | None,
+    _prompt("auto, the usual default, draws and describes back views as such."),
 ]
 DepthOrder = Annotated[
     bool | None,
@@ -119,7 +119,10 @@ Guidance = Annotated[
 ]
 PoseGuidance = Annotated[
     float | None,
-    _sampling("How much harder to follow the pose. 0, the default, is off; try 1."),
+    _sampling("How much harder to follow the pose. 0 is off, as for public bases."),
+]
+PoseGuidanceStart = Annotated[
+    float | None, _sampling("The share of the steps after which pose guidance starts.")
 ]
 ControlScale = Annotated[float | None, _sampling("The ControlNet's strength.")]
 ControlStart = Annotated[
@@ -138,8 +141,8 @@ Plain = Annotated[
 Scheduler = Annotated[
     str | None,
     _sampling(
-        "unipc (the default), ddim, dpm++, dpm++-karras, euler, euler-a, lcm, pndm, or "
-        "model for the base's own."
+        "unipc (the usual default), ddim, dpm++, dpm++-karras, euler, euler-a, lcm, "
+        "pndm, or model for the one that the base was saved with."
     ),
 ]
 BatchSize = Annotated[

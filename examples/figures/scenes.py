@@ -6,7 +6,7 @@ Usage: python scenes.py OUT --count N --seed S [--several | --crowd PEOPLE]
 import argparse
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -357,12 +357,27 @@ def _annotate(scenes: Scenes, masks: Tensor, row: int, slot: int) -> dict:
     }
 
 
+def _lone(count: int, seed: int, views: Sequence[str]) -> Scenes:
+    scenes = sample(12 * count + 200, seed)  # 13% of them show one person in each view.
+    rows: dict[str, list[int]] = {"front": [], "side": [], "back": []}
+    for row in (~scenes.present[:, 1]).nonzero()[:, 0].tolist():
+        rows[view(scenes.yaw[row, 0].item())].append(row)
+    chosen = [rows[views[n % len(views)]].pop(0) for n in range(count)]
+    return Scenes(*(field[chosen] for field in scenes))
+
+
 def write(
-    out: Path, count: int, seed: int, several: bool = False, crowd: int = 0
+    out: Path,
+    count: int,
+    seed: int,
+    several: bool = False,
+    crowd: int = 0,
+    views: Sequence[str] = (),
 ) -> None:
     """Write images/*.png and annotations.json. People are listed from left to right.
 
-    With `several`, scenes of one person are passed over.
+    With `several`, scenes of one person are passed over. With `views`, each scene has
+    one person, and they take those views in turn.
     """
     from PIL import Image
 
@@ -370,6 +385,8 @@ def write(
     scenes = sample(2 * count + 50 if several else count, seed, crowd)
     if several:  # 62% of the scenes qualify
         scenes = Scenes(*(field[scenes.present[:, 1]] for field in scenes))
+    if views:
+        scenes = _lone(count, seed, views)
     rng, images, annotations = random.Random(seed), [], []
     for row in range(count):
         (pixels,), (masks,) = render(scenes.take(slice(row, row + 1)))

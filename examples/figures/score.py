@@ -6,6 +6,7 @@ ap*: COCO keypoint AP in percent: overall, lone people by view, and several peop
 pce: mean absolute error of the head count.
 shirt, shirt_multi: share of the people matched at OKS 0.5 who wear their own colour.
 order: share of the overlapping pairs in which the nearer person is in front.
+background: share of the images whose sky and ground are both those of the caption.
 A figure is null where there is nothing to measure.
 """
 
@@ -39,6 +40,7 @@ class Verdict(NamedTuple):
     people: int
     shirts: list[bool]  # for each matched person, whether the colour is right
     orders: list[bool]  # for each overlapping pair, whether the order is right
+    background: bool | None = None
 
 
 def _alone(person: dict, colour: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -80,6 +82,22 @@ def right_orders(
     return orders
 
 
+def right_background(
+    picture: Image.Image, people: Sequence[dict], caption: str
+) -> bool | None:
+    """Whether the sky's and the ground's median colours are the named place's."""
+    named = [place in caption for place in scenes.BACKGROUNDS]
+    if sum(named) != 1 or any("figure" not in person for person in people):
+        return None
+    pixels = np.array(picture.convert("RGB")) / 255
+    free = ~torch.stack([_alone(p, p["shirt"])[1] for p in people]).any(0).numpy()
+    rows = np.arange(scenes.SIZE)[:, None] / scenes.SIZE
+    seen = [np.median(pixels[free & own], 0) for own in (rows < 0.4, rows > 0.7)]
+    shaded = 0.94 * np.array(list(scenes.BACKGROUNDS.values()))  # (places, 2, 3)
+    nearest = np.linalg.norm(shaded - seen, axis=2).argmin(0)
+    return bool((nearest == named.index(True)).all())
+
+
 def _judge(truth: COCO, key: int, picture: Image.Image, found: list) -> Verdict:
     wanted, colours = truth.imgToAnns[key], list(scenes.SHIRTS)
     results = [
@@ -109,6 +127,7 @@ def _judge(truth: COCO, key: int, picture: Image.Image, found: list) -> Verdict:
         len(wanted),
         [truth.anns[person]["shirt"] == colour for person, colour in seen.items()],
         right_orders(picture, wanted, seen),
+        right_background(picture, wanted, truth.imgs[key].get("caption", "")),
     )
 
 
@@ -157,6 +176,9 @@ def summary(verdicts: Sequence[Verdict]) -> dict:
         "shirt": _mean(shirts),
         "shirt_multi": _mean([right for one in views["multi"] for right in one.shirts]),
         "order": _mean(orders),
+        "background": _mean(
+            [v.background for v in verdicts if v.background is not None]
+        ),
         "pairs": len(orders),
         "matched": len(shirts),
         "people": sum(one.people for one in verdicts),

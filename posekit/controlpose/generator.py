@@ -75,7 +75,8 @@ class PoseGenerator:
             ip_adapter: "default" or a weights file, for characters' images.
             loras: Each a hub id, folder or file, with an optional ":STRENGTH".
             scheduler: ddim, dpm++, dpm++-karras, euler, euler-a, lcm, pndm, unipc, or
-                "model" for the base's own. By default unipc for Stable Diffusion.
+                "model" for the base's own. By default unipc for Stable Diffusion,
+                unless the base's or the adapter's posekit.json names another.
             sticks: How the ControlNet wants skeletons drawn; by default told from it.
             precision: "auto" is half precision on a GPU, else fp32.
             offload: Keep models in host memory except while they run.
@@ -115,6 +116,7 @@ class PoseGenerator:
         steps: int | None = None,
         guidance: float | None = None,
         pose_guidance: float | None = None,
+        pose_guidance_start: float | None = None,
         control_scale: float | None = None,
         control_start: float | None = None,
         control_end: float | None = None,

@@ -141,12 +141,13 @@ class Run:
         self.logs = self.folder / "logs"
 
     @classmethod
-    def find(cls, name: str | Path, flag: str) -> "Run":
-        """A run to use, which `flag` names: a local one, or one on the hub."""
+    def find(cls, name: str | Path, flag: str, *more: str) -> "Run":
+        """The run that `flag` names, here or on the hub with any of `more` files."""
         if not is_hub_id(hub_id := name if isinstance(name, str) else name.as_posix()):
             return cls(name)
         with loading(hub_id, flag):
-            return cls(newest_folder(hub_id, ["best.safetensors", "model.safetensors"]))
+            files = "best.safetensors", "model.safetensors", *more
+            return cls(newest_folder(hub_id, files))
 
     def read_config(self, kind: type[Config]) -> Config:
         """The run's config, after checking that it is a run of that trainer."""

@@ -47,9 +47,7 @@ def stand_in(figures):
 def generator(figures):
     from posekit import PoseGenerator
 
-    return PoseGenerator.from_pretrained(
-        figures / "base", figures / "controlnet", scheduler="ddim", device="cpu"
-    )
+    return PoseGenerator.from_pretrained(figures / "base", device="cpu")
 
 
 @pytest.fixture

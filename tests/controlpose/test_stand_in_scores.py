@@ -43,3 +43,19 @@ def test_ap_is_that_of_pycocotools(world, dataset):
     wanted = 100 * np.mean(run.eval["precision"][:, :, 0, 0])
     assert 50 < wanted < 100
     assert world.score.score(dataset, images)["ap"] == pytest.approx(wanted, abs=0.05)
+
+
+def test_a_background_is_right_only_with_both_its_sky_and_its_ground(world, tmp_path):
+    world.scenes.write(tmp_path, 3, seed=3, views=["back", "front"])
+    data = json.loads((tmp_path / "annotations.json").read_text())
+    assert [a["view"] for a in data["annotations"]] == ["back", "front", "back"]
+    for image, person in zip(data["images"], data["annotations"], strict=True):
+        picture = Image.open(tmp_path / "images" / image["file_name"])
+        for place in world.scenes.BACKGROUNDS:
+            right = world.score.right_background(picture, [person], place)
+            assert right == (place in image["caption"])
+        picture.paste(
+            (0, 0, 0) if "night" not in image["caption"] else (255, 255, 255),
+            (0, 80, 128, 128),
+        )
+        assert not world.score.right_background(picture, [person], image["caption"])

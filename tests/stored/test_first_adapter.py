@@ -22,6 +22,8 @@ def test_a_version_1_adapter_gives_its_recorded_image(root):
         "three people on sand",
         steps=2,
         guidance=3,
+        pose_guidance=0,
+        facing="auto",
         size=(128, 128),
     )
     brightness = np.asarray(image).reshape(4, 32, 4, 32, 3).mean(axis=(1, 3, 4))

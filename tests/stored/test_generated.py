@@ -21,6 +21,7 @@ JOB = (
     *("generate", "--pose", POSE, "--prompt", PROMPT, "--size", "64x64", "--count", 3),
     *("--base", MODELS[0], "--controlnet", MODELS[1], "--device", "cpu"),
     *("--steps", 2, "--seed", 5, "--resume"),
+    *("--scheduler", "unipc", "--pose-guidance", 0, "--facing", "auto"),  # As then.
 )
 
 
@@ -59,8 +60,15 @@ def test_resume_keeps_the_verdict_of_a_rejected_image(tmp_path, caplog):
 
     out = shutil.copytree(STORED / "checked", tmp_path / "checked")
     estimator = FindsNobody()
-    generator = PoseGenerator.from_pretrained(*MODELS, device="cpu")
-    job = {"size": (64, 64), "steps": 2, "guidance": 3, "count": 2}
+    generator = PoseGenerator.from_pretrained(*MODELS, scheduler="unipc", device="cpu")
+    job = {
+        "size": (64, 64),
+        "steps": 2,
+        "guidance": 3,
+        "pose_guidance": 0,
+        "count": 2,
+        "facing": "auto",
+    }
     check = {"min_oks": 0.5, "retries": 1, "estimator": estimator}
     assert not generator.generate(POSE, PROMPT, **job, **check, out=out, resume=True)
     assert estimator.calls == 2  # Only the second image's attempts.

@@ -55,6 +55,7 @@ class SharedSettings(Schema):
     steps: int
     guidance: float
     pose_guidance: float
+    pose_guidance_start: float = 0.0
     negative_prompt: str
     control_scale: float
     control_start: float

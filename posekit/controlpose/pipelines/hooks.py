@@ -43,7 +43,9 @@ class HookInputs(NamedTuple):
     tokens: dict[int, PoseTokens]
     covered: Tensor  # (B, 1, H, W): how far each latent cell belongs to anyone
     hint: Tensor | None = None  # the ControlNet's embedding of the skeletons
-    negative_pose: float = 1.0  # the pose's strength on the negative side of guidance
+    # The pose's strength on the negative side of guidance, if not 1. It is a tensor, so
+    # that one CUDA graph serves the steps with and without pose guidance.
+    negative_pose: Tensor | None = None
     skeletons: Tensor | None = None  # in place of `hint`, to be embedded at each step
 
 
@@ -127,7 +129,9 @@ class AttentionHooks:
             steered = steered + layer(x.float(), inputs.tokens[L])
             if len(negative) and self.both_sides:
                 update = layer(args[0][:-B].float(), inputs.tokens[L])
-                negative = negative + inputs.negative_pose * update
+                if inputs.negative_pose is not None:
+                    update = inputs.negative_pose * update
+                negative = negative + update
         return torch.cat([negative.to(output.dtype), steered.to(output.dtype)])
 
     def _weaken_negative(
@@ -135,12 +139,12 @@ class AttentionHooks:
     ) -> tuple[tuple, dict[str, Any]] | None:
         """Guidance then pushes towards the pose, as it does towards the prompt."""
         inputs = self.inputs
-        if inputs is None or inputs.negative_pose == 1:
+        if inputs is None or inputs.negative_pose is None:
             return None
-        B = len(inputs.covered)
+        B, strength = len(inputs.covered), inputs.negative_pose
 
         def weaken(residual: Tensor) -> Tensor:
-            return torch.cat([inputs.negative_pose * residual[:-B], residual[-B:]])
+            return torch.cat([strength * residual[:-B], residual[-B:]])
 
         residuals = {key: kwargs[key] for key in _RESIDUALS if key in kwargs}
         return args, kwargs | recursively_apply(weaken, residuals)

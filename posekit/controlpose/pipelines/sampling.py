@@ -14,6 +14,8 @@ class Sampling:
 
     Attributes:
         pose_guidance: How many times over guidance adds the pose control's effect.
+        pose_guidance_start: The share of the steps after which it does. The early ones
+            settle the background and who stands in front, which it disturbs.
         control_start, control_end: The share of the steps in which the pose acts.
         reference_scale: The strength of characters' reference images.
         depth_order: Whether nearer people hide those behind them.
@@ -23,6 +25,7 @@ class Sampling:
     steps: int = 20
     guidance: float = 7.5
     pose_guidance: float = 0.0
+    pose_guidance_start: float = 0.0
     negative_prompt: str = ""
     control_scale: float = 1.0
     control_start: float = 0.0
@@ -51,6 +54,11 @@ class Sampling:
                 f"--pose-guidance {self.pose_guidance:g} needs a --guidance of at "
                 f"least {self.pose_guidance + 1:g}, but that is {self.guidance:g}."
             )
+        if not 0 <= self.pose_guidance_start < 1:
+            raise PosekitError(
+                "--pose-guidance-start must be at least 0 and under 1, but is "
+                f"{self.pose_guidance_start}."
+            )
         if not 0 <= self.control_start < self.control_end <= 1:
             raise PosekitError(
                 "--control-start must be less than --control-end, and both from 0 to "
@@ -71,5 +79,14 @@ class Sampling:
                     "--plain is the baseline without --depth-order and "
                     "--pose-guidance. Leave one of them out."
                 )
-            given["depth_order"] = False
-        return replace(self, **given)
+            given |= {"depth_order": False, "pose_guidance": 0.0}
+        # A model's own pose guidance gives way to a lower guidance of the user's.
+        most = max(given.get("guidance", self.guidance) - 1, 0.0)
+        given.setdefault("pose_guidance", min(self.pose_guidance, most))
+        changed = replace(self, **given)
+        # Without pose guidance its start means nothing, and must not stop a resumption.
+        return (
+            changed
+            if changed.pose_guidance
+            else replace(changed, pose_guidance_start=0.0)
+        )

@@ -11,6 +11,7 @@ import torch
 from posekit.controlpose.conditioning.scene import posed_people
 from posekit.controlpose.pipelines.loading import controlnets, weights
 from posekit.controlpose.pipelines.loading import stable_diffusion as models
+from posekit.controlpose.pipelines.presets import Preset
 from posekit.controlpose.recipe import ControlPoseConfig, Recipe
 from posekit.controlpose.training.samples import PoseSamples, TrainingSample
 from posekit.controlpose.training.task import DenoisingTask
@@ -68,7 +69,7 @@ def train_controlpose(
     pipeline, controlnet = controlnets.load_controlnet(
         pipeline,
         base,
-        controlnet or (stored.controlnet if stored else None),
+        controlnet or (stored or Preset.of(base)).controlnet,
         torch.float32 if recipe.global_encoder == "tuned" else dtype,
     )
     if controlnet != controlnets.NO_CONTROLNET and not controlnets.is_plain(pipeline):

@@ -56,6 +56,7 @@ def test_a_job_of_the_first_release_is_finished_as_it_began(
 ):
     people = pose(person(56), person(70, 18))
     job = {"count": 2, "steps": 1, "size": (32, 32), "out": tmp_path / "out"}
+    job["pose_guidance"] = 0
     wanted = generator.generate(people, depth_order=False, **job)
     first, second = sorted((tmp_path / "out").glob("*.png"))
     settings, text = json.loads(wanted[0].info["posekit"]), PngImagePlugin.PngInfo()
@@ -75,26 +76,36 @@ def test_an_adapter_brings_the_depth_order_that_it_learned(root, figures, genera
     assert generator.family.defaults.depth_order and not old.family.defaults.depth_order
 
 
-def test_pose_guidance_weakens_only_the_negative_side(generator, person):
-    seen = []
-    hook = generator.family.pipeline.unet.register_forward_pre_hook(
-        lambda _, __, given: seen.append(
-            [
-                *given["down_block_additional_residuals"],
-                given["mid_block_additional_residual"],
-            ]
+@pytest.mark.parametrize(
+    ("start", "strengths"), [(0, [0.75] * 4), (0.5, [1, 1, 0.75, 0.75])]
+)
+def test_pose_guidance_weakens_only_the_negative_side(
+    generator, person, start, strengths
+):
+    given, taken, pipeline = [], [], generator.family.pipeline
+    hooks = (
+        pipeline.controlnet.register_forward_hook(
+            lambda _, __, residuals: given.append([*residuals[0], residuals[1]])
         ),
-        with_kwargs=True,
+        pipeline.unet.register_forward_pre_hook(
+            lambda _, __, own: taken.append(
+                [
+                    *own["down_block_additional_residuals"],
+                    own["mid_block_additional_residual"],
+                ]
+            ),
+            with_kwargs=True,
+        ),
     )
-    for extra in (None, 1.0):
-        job = {"steps": 1, "guidance": 5, "size": (32, 32)}
-        generator.generate(pose(person(64)), pose_guidance=extra, **job)
-    hook.remove()
+    job = {"steps": 4, "guidance": 5, "size": (32, 32), "pose_guidance_start": start}
+    generator.generate(pose(person(64)), pose_guidance=1, **job)
+    for hook in hooks:
+        hook.remove()
     # Guidance gives 0.75 + 5 * (1 - 0.75) = 2 times the ControlNet's effect.
-    for (negative, positive), (weakened, same) in zip(*seen, strict=True):
-        assert (
-            negative.any() and weakened.equal(0.75 * negative) and same.equal(positive)
-        )
+    for strength, *step in zip(strengths, given, taken, strict=True):
+        for (negative, positive), (weakened, same) in zip(*step, strict=True):
+            assert negative.any() and weakened.equal(strength * negative)
+            assert same.equal(positive)
 
 
 @pytest.mark.parametrize(

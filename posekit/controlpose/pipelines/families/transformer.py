@@ -27,6 +27,7 @@ from posekit.controlpose.pipelines.loading.controlnets import NO_CONTROLNET
 from posekit.controlpose.pipelines.loading.lora import fuse_loras
 from posekit.controlpose.pipelines.loading.parts import load_folder, quietly
 from posekit.controlpose.pipelines.loading.stable_diffusion import BASES
+from posekit.controlpose.pipelines.presets import Preset
 from posekit.controlpose.pipelines.sampling import Sampling
 from posekit.errors import PosekitError
 from posekit.runtime.device import pick_dtype
@@ -93,20 +94,22 @@ class TransformerFamily(Family):
 
     @classmethod
     def load(cls, choice: ModelChoice) -> tuple[Self, dict[str, Any]]:
+        base = BASES.get(str(choice.base), str(choice.base))
+        preset = Preset.of(base)
+        scheduler = choice.scheduler or preset.scheduler
         unusable = {
             "the trained adapter (--adapter)": choice.adapter,
             "reference images (--character-image, --ip-adapter)": choice.ip_adapter,
             "a T2I-Adapter": choice.controlnet == "t2i-adapter",
-            "another --scheduler than its own": choice.scheduler not in (None, "model"),
+            "another --scheduler than its own": scheduler not in (None, "model"),
         }
         for feature in filter(unusable.get, unusable):
             raise cls.cannot_use(feature)
         dtype = cls.dtype_for(choice)
-        base = BASES.get(str(choice.base), str(choice.base))
         plain, controlled = (getattr(diffusers, name) for name in cls.pipelines)
         with loading(base, "--base"), quietly():
             pipeline = load_folder(plain, reachable(base), cls.model_classes, dtype)
-        control = str(choice.controlnet or cls.default_controlnet)
+        control = str(choice.controlnet or preset.controlnet or cls.default_controlnet)
         if control != NO_CONTROLNET:
             with loading(control, "--controlnet"), quietly():
                 model = cls._load_controlnet(control, pipeline.transformer, dtype)
@@ -119,7 +122,9 @@ class TransformerFamily(Family):
         fuse_loras(pipeline, choice.loras)
         style = choice.sticks or "openpose"
         names = choice.names(base, control, "model", style, dtype)
-        return cls(pipeline, choice.device, choice.offload), names
+        family = cls(pipeline, choice.device, choice.offload)
+        family.defaults = preset.applied_to(cls.defaults)
+        return family, names
 
     def check(self, sampling: Sampling) -> None:
         super().check(sampling)

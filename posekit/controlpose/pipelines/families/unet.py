@@ -1,6 +1,6 @@
 """The family of Stable Diffusion 1.5 and SDXL, whose denoiser is a UNet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -22,6 +22,7 @@ from posekit.controlpose.pipelines.hooks import AttentionHooks, HookInputs, over
 from posekit.controlpose.pipelines.loading import controlnets, ip_adapter, weights
 from posekit.controlpose.pipelines.loading import stable_diffusion as loading
 from posekit.controlpose.pipelines.loading.lora import fuse_loras
+from posekit.controlpose.pipelines.presets import FILE_NAME, Preset
 from posekit.controlpose.pipelines.sampling import Sampling
 from posekit.controlpose.pipelines.schedulers import on_host, set_scheduler
 from posekit.controlpose.pipelines.text import TextEncoder
@@ -61,7 +62,7 @@ class UNetFamily(Family):
             # diffusers gives a batch one mask, and shrinks it well only by halves.
             levels = len(pipeline.unet.config.block_out_channels)
             self.batch_limit, self.stride = 1, self.stride * 2 ** (levels - 1)
-        self._settled: HookInputs | None = None  # for the steps after ORDER_SETTLED
+        self._inputs_at: Callable[[int], HookInputs] | None = None  # by step
         self.text = TextEncoder(pipeline, device, cache_gigabytes)
         self.hooks = AttentionHooks(
             pipeline.unet, self.controlnet, adapter.to(device) if adapter else None
@@ -75,20 +76,23 @@ class UNetFamily(Family):
     @classmethod
     def load(cls, choice: ModelChoice) -> tuple[Self, dict[str, Any]]:
         dtype = loading.generation_dtype(choice.precision, choice.device)
-        run = None if choice.adapter is None else Run.find(choice.adapter, "--adapter")
+        run = (
+            Run.find(choice.adapter, "--adapter", FILE_NAME) if choice.adapter else None
+        )
         config = weights.run_config(run) if run else None
         base = choice.base or (config.base if config else "sd15")
         pipeline, base = loading.load_base(base, dtype)
+        preset, style = Preset.of(base), choice.sticks
         if run and config:
             weights.check_fit(run, config, pipeline, base)
-        controlnet, style = choice.controlnet, choice.sticks
-        if config and not controlnet:
-            controlnet, style = config.controlnet, style or config.sticks
+            preset.controlnet = config.controlnet
+            preset = preset.under(Preset.of(run.folder))
+            style = style or (None if choice.controlnet else config.sticks)
         pipeline, control = controlnets.load_controlnet(
-            pipeline, base, controlnet, dtype
+            pipeline, base, choice.controlnet or preset.controlnet, dtype
         )
         fuse_loras(pipeline, choice.loras)
-        scheduler = choice.scheduler or "unipc"
+        scheduler = choice.scheduler or preset.scheduler or "unipc"
         set_scheduler(pipeline, scheduler)
         if choice.ip_adapter:
             ip_adapter.load_ip_adapter(pipeline, choice.ip_adapter, dtype)
@@ -102,7 +106,9 @@ class UNetFamily(Family):
             adapter = getattr(parts.eval(), "adapter", None)
         graphs = can_replay(choice.device)
         family = cls(pipeline, adapter, choice.device, choice.offload, graphs=graphs)
-        family.defaults = defaults
+        if control == controlnets.NO_CONTROLNET:
+            preset.pose_guidance = None
+        family.defaults = preset.applied_to(defaults)
         style = style or loading.default_style(pipeline, control)
         return family, choice.names(base, control, scheduler, style, dtype)
 
@@ -150,22 +156,23 @@ class UNetFamily(Family):
                 'Reference images need an IP-Adapter. Pass ip_adapter="default" to '
                 "from_pretrained."
             )
-        inputs = inputs._replace(negative_pose=sampling.negative_pose)
+        settled = None
         if self.controlnet is not None:
             fade = overlap_fade(batch, sampling.guidance) if self._guided else None
             if any(one.unhidden is not None for one in batch):
                 whole = as_batch([one.skeletons_at(0) for one in batch], self.device)
                 # Both hints get one shape, so that one CUDA graph serves all steps.
                 unfaded = None if fade is None else torch.ones_like(fade)
-                self._settled = self._with_hint(inputs, whole, unfaded)
+                settled = self._with_hint(inputs, whole, unfaded)
             inputs = self._with_hint(inputs, image, fade)
         vae, vae_dtype = self.pipeline.vae, self.pipeline.vae.dtype
-        self.hooks.inputs = inputs
+        self._inputs_at = self._by_step(inputs, settled or inputs, sampling)
+        self.hooks.inputs = self._inputs_at(0)
         try:
             with on_host(self.pipeline.scheduler, self.device):
                 yield arguments
         finally:
-            self.hooks.inputs = self._settled = None
+            self.hooks.inputs = self._inputs_at = None
             # SDXL's pipeline decodes in fp32, and casts back only if that succeeds.
             if vae.dtype != vae_dtype:
                 vae.type(vae_dtype)
@@ -173,6 +180,24 @@ class UNetFamily(Family):
     def add_noise(self, clean: Tensor, noise: Tensor, step: int) -> Tensor:
         scheduler = self.pipeline.scheduler
         return scheduler.add_noise(clean, noise, scheduler.timesteps[step : step + 1])
+
+    def _by_step(
+        self, first: HookInputs, settled: HookInputs, sampling: Sampling
+    ) -> Callable[[int], HookInputs]:
+        """What steers each step. `settled` takes over once the depth order is."""
+        scheduler = self.pipeline.scheduler
+        limit = ORDER_SETTLED * scheduler.config.num_train_timesteps
+        strengths = to_device(torch.tensor([1.0, sampling.negative_pose]), self.device)
+
+        def inputs_at(step: int) -> HookInputs:
+            late = step and settled is not first and scheduler.timesteps[step] < limit
+            inputs = settled if late else first
+            if not sampling.pose_guidance:
+                return inputs
+            guided = step / sampling.steps >= sampling.pose_guidance_start
+            return inputs._replace(negative_pose=strengths[int(guided)])
+
+        return inputs_at
 
     def _control_arguments(self, image: Tensor, sampling: Sampling) -> dict[str, Any]:
         scale = float(sampling.control_scale)
@@ -195,11 +220,8 @@ class UNetFamily(Family):
 
     def _callback_arguments(self, after_step: AfterStep) -> dict[str, Any]:
         def between_steps(step: int, latents: Tensor) -> Tensor:
-            scheduler = self.pipeline.scheduler
-            if self._settled is not None and step + 1 < len(scheduler.timesteps):
-                limit = ORDER_SETTLED * scheduler.config.num_train_timesteps
-                if scheduler.timesteps[step + 1] < limit:
-                    self.hooks.inputs, self._settled = self._settled, None
+            if self._inputs_at and step + 1 < len(self.pipeline.scheduler.timesteps):
+                self.hooks.inputs = self._inputs_at(step + 1)
             return after_step(step, latents)
 
         if self.t2i_adapter is None:

@@ -46,11 +46,13 @@ def test_sdxl_without_steering_is_the_stock_pipeline(tiny_sdxl, person):
     assert np.abs(ours.astype(int) - np.array(stock)).max() <= 1
 
 
-def test_a_controlnet_of_another_family_is_refused(figures, tiny_sdxl):
+def test_a_controlnet_of_another_family_is_refused(figures, tiny_sdxl, tmp_path):
     with pytest.raises(PosekitError, match=r"does not fit .* in_channels is 4, not 8"):
         PoseGenerator.from_pretrained(figures / "base", tiny_sdxl / "controlnet")
+    bare = shutil.copytree(figures / "base", tmp_path / "base")
+    (bare / "posekit.json").unlink()
     with pytest.raises(PosekitError, match="knows no OpenPose ControlNet"):
-        PoseGenerator.from_pretrained(figures / "base")
+        PoseGenerator.from_pretrained(bare)
 
 
 def test_half_size_files_are_used_if_there_and_not_required(figures, tmp_path):

@@ -181,6 +181,24 @@ def test_a_swap_is_mended_from_the_screen_and_saved(
     assert left_tracks("found-corrected.json") == [1] * 35 and list(stored()) == [10]
 
 
+def test_moving_a_point_undoes_the_model_s_hidden_mark_but_not_yours(
+    pair, server, tab, stored
+):
+    card, _ = pair([(1, None)])
+    results = json.loads(Path("found.json").read_text())
+    results["annotations"][0]["keypoints"][2::3] = 1, 1, 2, 2
+    Path("found.json").write_text(json.dumps(results))
+    page = tab(server(*REVIEW, "--model", "absent").address)
+    page.counts("#marks .point", 4)
+    page.hover(card[2])
+    page.press("h")
+    for point in card[[0, 2]]:
+        page.drag(point, point + 5)
+    page.press("Enter")
+    page.shows("#progress", "1 accepted")
+    assert stored()[0][0, :, 2].tolist() == [2, 1, 1, 2]
+
+
 def test_a_typed_name_means_the_track_that_is_shown_so(pair, server, tab, stored):
     cards = pair([(1, 2)] * 3 + [(None, 2)] * 2 + [(1, 2)] * 3)
     page = tab(server(*REVIEW, "--model", "absent").address)

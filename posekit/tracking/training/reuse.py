@@ -25,6 +25,7 @@ from posekit.tracking.training.train import (
 
 logger = logging.getLogger(__name__)
 
+_MOST_GROWTH = 3  # With more labels than that, a short training would waste them.
 _OLDER_STEPS = 900  # A run of 0.2.0 has these by default.
 
 
@@ -62,10 +63,11 @@ def train_or_reuse(
     changed = changed if alike and (stored.started_from or not start) else "settings"
 
     if alike and finished and not start and has_grown(stored, data):
-        logger.info("There are more labels, so it goes on from the earlier tracker.")
-        steps = usual_steps(len(data.pictures), going_on=True)
-        recipe = replace(recipe, steps=steps) if any_steps else recipe
-        start = _put_aside(run)
+        kept, pictures = _put_aside(run), len(data.pictures)
+        if pictures <= _MOST_GROWTH * len(stored.pictures):
+            logger.info("There are more labels, so it goes on from that tracker.")
+            steps = usual_steps(pictures, going_on=True)
+            start, recipe = kept, replace(recipe, steps=steps) if any_steps else recipe
     elif changed == UNLABELLED and any_videos and finished and not overwrite:
         logger.info("Using %s, which learnt from these labels.", run.folder)
         state = SelfTrainingState.read(run.folder / STATE_FILE)

@@ -20,7 +20,9 @@ export function cycleKeypoint(by) {
 export function put(instance, keypoint, x, y) {
   const { width, height } = state.view.image;
   const inside = (value, size) => Math.round(100 * clamp(value, 0, size - 1)) / 100;
-  const hidden = instance.points[keypoint]?.hidden ?? false;
+  // Whoever moves the model's point can see it, whatever the model thought.
+  const before = instance.points[keypoint];
+  const hidden = before?.score === null && before.hidden;
   instance.points[keypoint] = { x: inside(x, width), y: inside(y, height), hidden, score: null };
 }
 
@@ -47,7 +49,7 @@ function changePoint(change, { animal, keypoint } = state.hover ?? state) {
   commitEdit();
 }
 
-export const toggleHidden = () => changePoint((_, __, point) => (point.hidden = !point.hidden));
+export const toggleHidden = () => changePoint((_, __, point) => Object.assign(point, { hidden: !point.hidden, score: null }));
 export const nudge = (dx, dy) => changePoint((instance, k, { x, y }) => put(instance, k, x + dx, y + dy), state);
 
 export function markAbsent() {

@@ -90,7 +90,11 @@ def test_a_keypoint_that_is_labelled_for_the_first_time_is_learnt(track):
 
 
 def test_many_labels_get_more_steps_and_a_later_measure(track):
-    done = track(range(20))
+    assert track(range(5)).code == 0
+    done = track(range(20))  # Too many to go on from those five.
+    assert (
+        stored().started_from is None and Run("out-tracker/previous").steps_done() == 12
+    )
     assert "Mean error of each keypoint, in px: " in done.out
     assert (stored().steps, held_out()["step"], held_out()["pictures"]) == (24, 13, 4)
 

@@ -78,8 +78,7 @@ def _features(instance: Instance, image: ImageEntry) -> dict[Feature, int]:
     points = instance.points[instance.labelled]
     scored = instance.score is not None or instance.scores is not None
     features = {
-        # A prediction's low score says as much.
-        Feature.HIDDEN: (instance.visibility == 1).sum() * (not instance.predicted),
+        Feature.HIDDEN: (instance.visibility == 1).sum(),
         Feature.SCORES: instance.predicted and scored,
         Feature.ERRORS: instance.errors is not None,
         Feature.TRACKS: instance.track_id is not None,

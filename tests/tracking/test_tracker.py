@@ -1,4 +1,5 @@
 import json
+import logging
 
 import cv2
 import numpy as np
@@ -7,6 +8,7 @@ from fixtures.bugs import dot_tracker, picture, pose, walk
 
 from posekit.errors import PosekitError
 from posekit.formats import read_labels
+from posekit.runtime.onnx import import_runtime
 from posekit.tracking.model.stored import is_tracker
 from posekit.tracking.tracker import Tracker
 
@@ -143,3 +145,19 @@ def test_trackers_are_told_from_other_models(bug_run, tmp_path):
 def test_track_needs_labels_or_a_model(posekit, bug_job, tmp_path, flags, message):
     done = posekit("track", bug_job[0], "--out", tmp_path / "out.json", *flags)
     assert (done.code, message in done.err) == (2, True)
+
+
+def test_loading_leaves_the_root_logger_as_it_was(bug_run, monkeypatch):
+    import_runtime()
+    from onnxruntime import quantization
+
+    quantize = quantization.quantize_static
+
+    def chatty(*arguments, **options):
+        logging.info("As it does when it widens a bias's scale.")
+        quantize(*arguments, **options)
+
+    monkeypatch.setattr(quantization, "quantize_static", chatty)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    Tracker.load(bug_run, device="cpu")
+    assert logging.root.handlers == []

@@ -1,8 +1,11 @@
 """The networks from pixels to predictions, and as ONNX models."""
 
 import io
+import logging
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,7 +72,7 @@ def quantised(pose: bytes, crops: np.ndarray) -> bytes:
     convolutions = [at for at, node in enumerate(nodes) if node.op_type == "Conv"]
     inner = nodes[convolutions[0] + 1 : convolutions[-1]]
     feed = iter({"crops": crop[None]} for crop in crops)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _root_logger_kept():
         path = Path(folder) / "pose.onnx"
         quantize_static(
             model,
@@ -83,6 +86,16 @@ def quantised(pose: bytes, crops: np.ndarray) -> bytes:
             reduce_range=True,  # Without VNNI, sums of 8-bit products overflow.
         )
         return path.read_bytes()
+
+
+@contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """The quantiser logs to it, and so would add a handler that repeats our notes."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def _exported(

@@ -55,10 +55,9 @@ def make_conditioning(
     )
     if not (keypoints[..., 2] == 2).any():  # Such a file writes 1 for "present".
         keypoints[..., 2] *= 2
-    if facing == "auto":
-        people = [
-            _from_behind(p, scene.prompt) if _shows_back(p) else p for p in people
-        ]
+    people = [
+        _from_behind(p, scene.prompt) if _shows_back(p, facing) else p for p in people
+    ]
     draw = partial(draw_skeletons, people, scene.width, scene.height, style)
     unhidden = draw() if depth_order and len(people) > 1 else None
     prompts = [person.caption or None for person in people]
@@ -67,9 +66,11 @@ def make_conditioning(
     )
 
 
-def _shows_back(person: Instance) -> bool:
-    stated = None if person.facing == "auto" else person.facing
-    return (stated or view_of(person)) == "back"
+def _shows_back(person: Instance, facing: Facing) -> bool:
+    """What a pose file says of one person comes before what the job says of all."""
+    if person.facing not in (None, "auto"):
+        return person.facing == "back"
+    return facing == "auto" and view_of(person) == "back"
 
 
 def _from_behind(person: Instance, scene_prompt: str) -> Instance:

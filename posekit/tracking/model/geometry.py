@@ -66,7 +66,7 @@ class CategoryGeometry:
         return OrientedBox(complex(own @ (points - axis * shape) / own.sum()), axis)
 
     def calibrated(self, scores: np.ndarray) -> np.ndarray:
-        """(K,) the chance that a point shows, and is off by under 5% of the box."""
+        """(K,) a cautious estimate of the chance that a point shows and is right."""
         odds = scores * np.exp(self.calibration or 0)
         return odds / (odds + 1 - scores)
 

@@ -62,6 +62,7 @@ def test_a_files_own_neck_hands_and_face_are_drawn(person):
         ({"back": True}, "auto", "a park, seen from behind"),
         ({"back": True, "caption": "a man"}, "auto", "a man, seen from behind"),
         ({"facing": "back"}, "auto", "a park, seen from behind"),
+        ({"facing": "back"}, "keep", "a park, seen from behind"),
         ({"back": True}, "keep", None),
         ({"back": True, "facing": "front"}, "auto", None),
         ({}, "auto", None),

@@ -164,9 +164,8 @@ def _settings(review: Review) -> Iterator[str]:
         return
     for key in _SETTINGS:
         value = settings.get(key)
-        if (value or (key, value) == ("smooth", 0)) and (key, value) != (
-            "max_instances",
-            1,
-        ):
+        # A 0 need not be said, except for --smooth, whose default is not 0.
+        given = value is not None if key == "smooth" else bool(value)
+        if given and (key, value) != ("max_instances", 1):
             text = ",".join(map(str, value)) if isinstance(value, list) else value
             yield f"--{key.replace('_', '-')}={text}"

@@ -47,7 +47,7 @@ def test_a_beating_leg_keeps_its_stroke(period):
 def test_steady_motion_is_kept_whatever_the_scores(seed, radius, speed):
     scores, path = np.random.default_rng(seed).uniform(0.1, 1, 9), speed * np.arange(9)
     assert heights(frames_of(path, scores), radius)[:, 0] == pytest.approx(
-        path, abs=0.01
+        path, abs=1e-4
     )
 
 
